@@ -133,3 +133,14 @@ func newEntry(k *Key, value *string, synonyms []Setting) Entry {
 	}
 	return e
 }
+
+// DescribeCluster returns the keys that were altered for every node, by name.
+func (l Layers) DescribeCluster() []Entry {
+	var entries []Entry
+	for _, k := range BrokerKeys.sorted {
+		if value, set := l.Cluster[k.Name]; set {
+			entries = append(entries, newEntry(k, &value, Layers{Cluster: l.Cluster, Static: l.Static}.settings(k.family)))
+		}
+	}
+	return entries
+}

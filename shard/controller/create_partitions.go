@@ -1,0 +1,54 @@
+package controller
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/wal/batch"
+)
+
+// CreatePartitions decides on a CreatePartitions request, versions 0 to 3.
+func (c *Controller) CreatePartitions(req *kmsg.CreatePartitionsRequest) (*kmsg.CreatePartitionsResponse, []batch.Record) {
+	resp := &kmsg.CreatePartitionsResponse{Version: req.Version}
+	answer := func(name string, why *refusal) {
+		code, message := why.wire()
+		resp.Topics = append(resp.Topics, kmsg.CreatePartitionsResponseTopic{Topic: name, ErrorCode: code, ErrorMessage: message})
+	}
+	wanted, repeated := splitRepeats(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
+	for _, t := range repeated {
+		answer(t.Topic, refuse(kerr.InvalidRequest, "Duplicate topic name."))
+	}
+	var p plan
+	for _, t := range wanted {
+		answer(t.Topic, c.addPartitions(&p, t))
+	}
+	return resp, unlessDry(req.ValidateOnly, p.records)
+}
+
+func (c *Controller) addPartitions(p *plan, want kmsg.CreatePartitionsRequestTopic) *refusal {
+	t := c.byName[want.Topic]
+	if t == nil {
+		return unknownTopic(want.Topic)
+	}
+	added := int(want.Count) - len(t.partitions)
+	if added < 1 {
+		return refuse(kerr.InvalidPartitions, "The topic %s already has %d partition(s); %d would not be an increase.",
+			t.name, len(t.partitions), want.Count)
+	}
+	if want.Assignment != nil && len(want.Assignment) != added {
+		return refuse(kerr.InvalidReplicaAssignment, "The request adds %d partition(s), but has %d assignment(s).", added, len(want.Assignment))
+	}
+	for _, a := range want.Assignment {
+		if why := c.checkReplicas(a.Replicas); why != nil {
+			return why
+		}
+	}
+	if why := checkRequestSize(p.added + added); why != nil {
+		return why
+	}
+	if why := c.grow(p, added); why != nil {
+		return why
+	}
+	p.records = append(p.records, topicRecord(t.id, t.name, int(want.Count), t.overrides))
+	return nil
+}

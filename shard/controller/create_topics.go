@@ -1,0 +1,229 @@
+package controller
+
+import (
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/shard/config"
+	"millrace/shard/id"
+	"millrace/shard/meta"
+	"millrace/wal/batch"
+)
+
+// metadataTopic is the name that Kafka keeps for its controller's log.
+const metadataTopic = "__cluster_metadata"
+
+// plan is the records of one decision so far, and the partitions that they add.
+type plan struct {
+	records []batch.Record
+	added   int
+}
+
+// grow counts n more partitions, if the node has room for them.
+func (c *Controller) grow(p *plan, n int) *refusal {
+	if held := c.partitions + p.added; n > MaxPartitions-held {
+		return refuse(kerr.PolicyViolation, "The node has %d partitions, and %d more would pass its limit of %d. Delete topics, or ask for fewer.",
+			held, n, MaxPartitions)
+	}
+	p.added += n
+	return nil
+}
+
+func checkRequestSize(partitions int) *refusal {
+	if partitions > maxRequestPartitions {
+		return refuse(kerr.PolicyViolation, "Excessively large number of partitions per request: %d, and the limit is %d. Add them in steps.",
+			partitions, maxRequestPartitions)
+	}
+	return nil
+}
+
+// CreateTopics decides on a CreateTopics request, versions 0 to 7.
+func (c *Controller) CreateTopics(req *kmsg.CreateTopicsRequest) (*kmsg.CreateTopicsResponse, []batch.Record) {
+	resp := &kmsg.CreateTopicsResponse{Version: req.Version}
+	fail := func(name string, why *refusal) {
+		answer := kmsg.NewCreateTopicsResponseTopic()
+		answer.Topic = name
+		answer.ErrorCode, answer.ErrorMessage = why.wire()
+		resp.Topics = append(resp.Topics, answer)
+	}
+	wanted, repeated := splitRepeats(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
+	total := 0
+	for _, t := range wanted {
+		total += max(c.partitionCount(t), 0)
+	}
+	if why := checkRequestSize(total); why != nil {
+		for _, t := range req.Topics {
+			fail(t.Topic, why)
+		}
+		return resp, nil
+	}
+	var p plan
+	for _, t := range wanted {
+		topicID, overrides, why := c.create(&p, t)
+		if why != nil {
+			fail(t.Topic, why)
+			continue
+		}
+		resp.Topics = append(resp.Topics, kmsg.CreateTopicsResponseTopic{
+			Topic:             t.Topic,
+			TopicID:           topicID,
+			NumPartitions:     int32(c.partitionCount(t)),
+			ReplicationFactor: int16(len(c.replicas)),
+			Configs:           createdConfigs(c.layers(overrides)),
+		})
+	}
+	for _, t := range repeated {
+		fail(t.Topic, refuse(kerr.InvalidRequest, "Duplicate topic name."))
+	}
+	return resp, unlessDry(req.ValidateOnly, p.records)
+}
+
+// AutoCreate decides to create topics with the default settings. A topic that exists by now gets code 0.
+// Whether auto.create.topics.enable allows it is for the caller to judge.
+func (c *Controller) AutoCreate(names []string) (codes []int16, records []batch.Record) {
+	var p plan
+	decided := map[string]int16{}
+	for _, name := range names {
+		if _, done := decided[name]; !done && c.byName[name] == nil {
+			t := c.defaultTopic(name)
+			why := checkRequestSize(p.added + c.partitionCount(t))
+			if why == nil {
+				_, _, why = c.create(&p, t)
+			}
+			decided[name], _ = why.wire()
+		}
+		codes = append(codes, decided[name])
+	}
+	return codes, p.records
+}
+
+func (c *Controller) defaultTopic(name string) kmsg.CreateTopicsRequestTopic {
+	if name != meta.OffsetsTopic {
+		return kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
+	}
+	return kmsg.CreateTopicsRequestTopic{
+		Topic:             name,
+		NumPartitions:     c.cfg.OffsetsTopicPartitions,
+		ReplicationFactor: int16(len(c.replicas)),
+		Configs: []kmsg.CreateTopicsRequestTopicConfig{
+			{Name: "cleanup.policy", Value: new("compact")},
+			{Name: "compression.type", Value: new("producer")},
+			{Name: "segment.bytes", Value: new(strconv.FormatInt(c.cfg.OffsetsTopicSegmentBytes, 10))},
+		},
+	}
+}
+
+func (c *Controller) partitionCount(t kmsg.CreateTopicsRequestTopic) int {
+	switch {
+	case len(t.ReplicaAssignment) > 0:
+		return len(t.ReplicaAssignment)
+	case t.NumPartitions == -1:
+		return int(c.cfg.NumPartitions)
+	}
+	return int(t.NumPartitions)
+}
+
+// create adds a topic to the plan. It checks in Kafka's order, which decides the code when several things are wrong.
+func (c *Controller) create(p *plan, t kmsg.CreateTopicsRequestTopic) (id.UUID, config.Values, *refusal) {
+	if why := c.checkNewName(t.Topic); why != nil {
+		return id.UUID{}, nil, why
+	}
+	edits := make([]edit, len(t.Configs))
+	for i, setting := range t.Configs {
+		edits[i] = edit{Name: setting.Name, Value: setting.Value}
+	}
+	overrides, why := c.editTopic(nil, edits)
+	if why == nil {
+		why = c.checkPlacement(t)
+	}
+	if why == nil {
+		why = c.grow(p, c.partitionCount(t))
+	}
+	if why != nil {
+		return id.UUID{}, nil, why
+	}
+	topicID := id.NewUUID(c.rand)
+	p.records = append(p.records, topicRecord(topicID, t.Topic, c.partitionCount(t), overrides))
+	return topicID, overrides, nil
+}
+
+func (c *Controller) checkNewName(name string) *refusal {
+	if name == metadataTopic {
+		return refuse(kerr.InvalidRequest, "Creation of internal topic %s is prohibited.", name)
+	}
+	if err := meta.ValidTopicName(name); err != nil {
+		return refuse(kerr.InvalidTopicException, "%v", err)
+	}
+	if c.byName[name] != nil {
+		return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name)
+	}
+	if others := c.lookalikes[flatten(name)]; len(others) > 0 {
+		return refuse(kerr.InvalidTopicException, "Topic '%s' collides with existing topic: %s. Names must differ in more than '.' and '_'.", name, others[0])
+	}
+	return nil
+}
+
+func (c *Controller) checkPlacement(t kmsg.CreateTopicsRequestTopic) *refusal {
+	if len(t.ReplicaAssignment) > 0 {
+		return c.checkAssignment(t)
+	}
+	factor := int(t.ReplicationFactor)
+	if factor == -1 {
+		factor = c.cfg.DefaultReplicationFactor
+	}
+	switch {
+	case factor < 1:
+		return refuse(kerr.InvalidReplicationFactor, "Replication factor must be larger than 0, or -1 to use the default value.")
+	case c.partitionCount(t) < 1:
+		return refuse(kerr.InvalidPartitions, "Number of partitions must be larger than 0, or -1 to use the default value.")
+	case factor > len(c.replicas):
+		return refuse(kerr.InvalidReplicationFactor, "The replication factor of %d cannot be reached, because only %d broker is registered.",
+			factor, len(c.replicas))
+	}
+	return nil
+}
+
+func (c *Controller) checkAssignment(t kmsg.CreateTopicsRequestTopic) *refusal {
+	if t.ReplicationFactor != -1 || t.NumPartitions != -1 {
+		return refuse(kerr.InvalidRequest, "With a manual partition assignment, the replication factor and the number of partitions must both be -1.")
+	}
+	seen := make([]bool, len(t.ReplicaAssignment))
+	for _, a := range t.ReplicaAssignment {
+		if a.Partition < 0 || int(a.Partition) >= len(seen) || seen[a.Partition] {
+			return refuse(kerr.InvalidReplicaAssignment, "The assignment must have each partition from 0 to %d once, and partition %d does not fit that.",
+				len(seen)-1, a.Partition)
+		}
+		seen[a.Partition] = true
+		if why := c.checkReplicas(a.Replicas); why != nil {
+			return why
+		}
+	}
+	return nil
+}
+
+func (c *Controller) checkReplicas(replicas []int32) *refusal {
+	if len(replicas) != 1 || id.Node(replicas[0]) != c.cfg.NodeID {
+		return refuse(kerr.InvalidReplicaAssignment, "A partition is assigned to brokers %v. It must be assigned once to broker %d, the only one registered.",
+			replicas, c.cfg.NodeID)
+	}
+	return nil
+}
+
+func createdConfigs(l config.Layers) []kmsg.CreateTopicsResponseTopicConfig {
+	entries := l.DescribeTopic()
+	configs := make([]kmsg.CreateTopicsResponseTopicConfig, len(entries))
+	for i, e := range entries {
+		configs[i] = kmsg.CreateTopicsResponseTopicConfig{Name: e.Key.Name, Value: e.Value, Source: int8(e.Source)}
+	}
+	return configs
+}
+
+// unlessDry drops the records of a request that only asked whether it would succeed.
+func unlessDry(validateOnly bool, records []batch.Record) []batch.Record {
+	if validateOnly {
+		return nil
+	}
+	return records
+}
