@@ -1,0 +1,124 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+func newGroup() *cobra.Command {
+	c := new(cluster)
+	cmd := newNoun("group", "Inspect, rewind and delete consumer groups",
+		newGroupList(c), newGroupDescribe(c), newGroupDelete(c), newGroupReset(c))
+	c.addFlags(cmd)
+	return cmd
+}
+
+func newGroupList(c *cluster) *cobra.Command {
+	return c.verb(&cobra.Command{
+		Use:     "list",
+		Short:   "List groups",
+		Example: "  millrace group list",
+		Args:    cobra.NoArgs,
+	}, func(a admin, out io.Writer, _ []string) error {
+		groups, err := a.ListGroups(a.ctx)
+		if err != nil {
+			return err
+		}
+		table := newTable(out, "GROUP", "STATE")
+		for _, g := range groups.Sorted() {
+			fmt.Fprintf(table, "%s\t%s\n", g.Group, g.State)
+		}
+		return table.Flush()
+	})
+}
+
+func newGroupDescribe(c *cluster) *cobra.Command {
+	return c.verb(&cobra.Command{
+		Use:     "describe GROUP",
+		Short:   "Show a group's offsets and lag, and who reads each partition",
+		Example: "  millrace group describe billing",
+		Args:    cobra.ExactArgs(1),
+	}, func(a admin, out io.Writer, args []string) error {
+		name := args[0]
+		groups, err := a.Lag(a.ctx, name)
+		group := groups[name]
+		if group.State == "Dead" { // how older versions of DescribeGroups say it
+			err = kerr.GroupIDNotFound
+		}
+		if err := explain("group", name, cmp.Or(err, group.Error()), ""); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "group %s: state %s, members %d, lag %d\n", name, group.State, len(group.Members), group.Lag.Total())
+		table := newTable(out, "TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER")
+		for _, p := range group.Lag.Sorted() {
+			member := "-"
+			if p.Member != nil {
+				member = p.Member.MemberID + " " + p.Member.ClientHost
+			}
+			fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\n", p.Topic, p.Partition, ifKnown(p.Commit.At), ifKnown(p.End.Offset), ifKnown(p.Lag), member)
+		}
+		return table.Flush()
+	})
+}
+
+func ifKnown(n int64) string {
+	if n < 0 {
+		return "-"
+	}
+	return strconv.FormatInt(n, 10)
+}
+
+func newGroupDelete(c *cluster) *cobra.Command {
+	return c.verb(&cobra.Command{
+		Use:     "delete GROUP...",
+		Short:   "Delete groups that have no members, with their offsets",
+		Example: "  millrace group delete billing",
+		Args:    cobra.MinimumNArgs(1),
+	}, func(a admin, out io.Writer, names []string) error {
+		return each(out, "deleted group", names, func(name string) error {
+			answer, err := a.DeleteGroup(a.ctx, name)
+			return explain("group", name, cmp.Or(err, answer.Err), answer.ErrMessage)
+		})
+	})
+}
+
+func newGroupReset(c *cluster) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "reset GROUP TOPIC --to POSITION",
+		Short: "Move the offsets of a group that has no members",
+		Example: `  millrace group reset billing orders --to start
+  millrace group reset billing orders --to 2h --dry-run`,
+		Args: cobra.ExactArgs(2),
+	}
+	var to position
+	cmd.Flags().Var(&to, "to", "the next record to read: "+positionHelp)
+	cobra.CheckErr(cmd.MarkFlagRequired("to"))
+	partitions := cmd.Flags().Int32SliceP("partitions", "p", nil, "only these partitions")
+	dryRun := cmd.Flags().Bool("dry-run", false, "show the new offsets and change nothing")
+	return c.verb(cmd, func(a admin, out io.Writer, args []string) error {
+		group, topic := args[0], args[1]
+		places, err := a.locate(topic, *partitions, to)
+		if err != nil {
+			return err
+		}
+		var offsets kadm.Offsets
+		table := newTable(out, "TOPIC", "PARTITION", "NEW-OFFSET")
+		for _, p := range places {
+			offsets.AddOffset(topic, p.partition, p.nearest(), -1)
+			fmt.Fprintf(table, "%s\t%d\t%d\n", topic, p.partition, p.nearest())
+		}
+		if !*dryRun {
+			answers, err := a.CommitOffsets(a.ctx, group, offsets)
+			if err := explain("group", group, cmp.Or(err, answers.Error()), ""); err != nil {
+				return err
+			}
+		}
+		return table.Flush()
+	})
+}
