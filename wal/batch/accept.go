@@ -64,7 +64,7 @@ func onlyBatch(data Batch, rules *Rules) (Batch, error) {
 	size, err := firstSize(data)
 	switch {
 	case err != nil:
-		return nil, err
+		return nil, &Error{Code: codeCorruptMessage, Message: err.Error(), cause: err.Error()}
 	case size == 0:
 		return nil, refuse(codeInvalidRecord, "the request holds no whole batch")
 	case data[atMagic] != magic:
@@ -73,7 +73,7 @@ func onlyBatch(data Batch, rules *Rules) (Batch, error) {
 		return nil, refuse(codeUnsupportedCompression, "zstd needs Produce version 7 or later")
 	}
 	if second, err := firstSize(data[size:]); err != nil {
-		return nil, err
+		return nil, refuse(codeCorruptMessage, "after the first batch: %v", err)
 	} else if second > 0 {
 		return nil, refuse(codeInvalidRecord, "the request holds more than one batch for the partition")
 	}
@@ -87,9 +87,9 @@ func firstSize(data Batch) (int, error) {
 	case len(data) < prefixSize:
 		return 0, nil
 	case data.Size() < smallest:
-		return 0, refuse(codeCorruptMessage, "its length field, %d, is too small", data.int32At(atLength))
+		return 0, fmt.Errorf("a batch's length field, %d, is too small", data.int32At(atLength))
 	case len(data) > atMagic && data[atMagic] > magic:
-		return 0, refuse(codeCorruptMessage, "its magic byte, %d, is unknown", data[atMagic])
+		return 0, fmt.Errorf("a batch's magic byte, %d, is unknown", data[atMagic])
 	case data.Size() > len(data):
 		return 0, nil
 	}
@@ -123,8 +123,14 @@ func (b Batch) trusted(rules *Rules) bool {
 }
 
 func (r *Rules) timely(timestamp int64) bool {
-	age := r.Now - timestamp
-	return age <= r.BeforeMaxMs && -age <= r.AfterMaxMs || timestamp == noTimestamp || r.LogAppendTime
+	switch {
+	case r.LogAppendTime || timestamp == noTimestamp:
+		return true
+	case timestamp < r.Now: // unsigned, a distance cannot overflow
+		return uint64(r.Now-timestamp) <= uint64(r.BeforeMaxMs)
+	default:
+		return uint64(timestamp-r.Now) <= uint64(r.AfterMaxMs)
+	}
 }
 
 // checkRecords walks every record, and returns the latest timestamp.
@@ -136,7 +142,16 @@ func (b Batch) checkRecords(rules *Rules) (int64, error) {
 	c.open(b, rules.Budget)
 	defer c.close()
 	base, latest, stamped := b.int64At(atBaseTimestamp), int64(noTimestamp), b.IsLogAppendTime()
-	for i := 0; c.next(); i++ {
+	skimmable := !stamped && base > shortRange && rules.timely(base-shortRange) && rules.timely(base+shortRange)
+	for i := 0; ; i++ {
+		if skimmable {
+			if next, maxDelta := c.skim(i, rules.RequireKey); next > i {
+				i, latest = next, max(latest, base+maxDelta)
+			}
+		}
+		if !c.next() {
+			break
+		}
 		timestamp := base + c.timestampDelta
 		if stamped {
 			timestamp = b.MaxTimestamp()
