@@ -34,8 +34,7 @@ type Key struct {
 	// whose max may be left out. Empty allows any value of the type.
 	allowed []string
 	use     use
-	// family is the broker keys that set the same thing, strongest first: for a topic key those that give its
-	// default, for a broker key itself and its other units.
+	// family is the broker keys that give a topic key its default, strongest first.
 	family []string
 	// dynamic marks a broker key that can be altered while the broker runs.
 	dynamic bool
@@ -59,12 +58,9 @@ var (
 
 func tables() (broker, topic Table) {
 	broker, topic = parseTable(brokerRows), parseTable(topicRows)
-	for _, k := range broker.sorted {
-		k.family = []string{k.Name}
-	}
 	for _, k := range topic.sorted {
-		for i, name := range k.family {
-			broker.byName[name].family, broker.byName[name].dynamic = k.family, i == 0
+		if len(k.family) > 0 {
+			broker.byName[k.family[0]].dynamic = true
 		}
 	}
 	return broker, topic

@@ -32,6 +32,7 @@ func (b *Broker) readNode() error {
 		b.NodeID = old
 	}
 	node := strconv.Itoa(int(b.NodeID))
+	v["node.id"], v["broker.id"] = node, node // tools read either
 	if roles := v.text("process.roles"); len(SplitList(roles)) != 2 {
 		return fmt.Errorf("process.roles is %q, but this build runs as a single node: set it to broker,controller", roles)
 	}

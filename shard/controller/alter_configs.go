@@ -90,6 +90,12 @@ func checkEdits(edits []edit) *refusal {
 }
 
 func (c *Controller) alterTopic(a alteration, replace bool) (batch.Record, *refusal) {
+	if a.ResourceName == "" {
+		return batch.Record{}, refuse(kerr.InvalidRequest, "A topic resource needs a name. Defaults for topics are set on the broker resource.")
+	}
+	if why := checkTopicName(a.ResourceName); why != nil {
+		return batch.Record{}, why
+	}
 	t := c.byName[a.ResourceName]
 	var before config.Values
 	if t != nil && !replace {
@@ -97,8 +103,6 @@ func (c *Controller) alterTopic(a alteration, replace bool) (batch.Record, *refu
 	}
 	overrides, why := c.editTopic(before, a.Configs)
 	switch {
-	case a.ResourceName == "":
-		return batch.Record{}, refuse(kerr.InvalidRequest, "A topic resource needs a name. Defaults for topics are set on the broker resource.")
 	case why != nil:
 		return batch.Record{}, why
 	case t == nil:
@@ -109,7 +113,7 @@ func (c *Controller) alterTopic(a alteration, replace bool) (batch.Record, *refu
 
 // editTopic returns a topic's overrides after the edits.
 func (c *Controller) editTopic(before config.Values, edits []edit) (config.Values, *refusal) {
-	after, why := applyEdits(config.TopicKeys, before, edits)
+	after, why := applyEdits(config.TopicKeys, before, edits, kerr.InvalidConfig)
 	if why != nil {
 		return nil, why
 	}
@@ -141,8 +145,7 @@ func (c *Controller) alterBroker(a alteration, replace bool) (batch.Record, *ref
 		*layer = nil
 	}
 	var why *refusal
-	if *layer, why = applyEdits(config.BrokerKeys, *layer, a.Configs); why != nil {
-		why.code = kerr.InvalidRequest.Code // Kafka's code for a broker's bad value
+	if *layer, why = applyEdits(config.BrokerKeys, *layer, a.Configs, kerr.InvalidRequest); why != nil {
 		return batch.Record{}, why
 	}
 	if err := layers.Check(); err != nil {
@@ -159,7 +162,8 @@ func checkBrokerName(cfg *config.Broker, name string) *refusal {
 	return nil
 }
 
-func applyEdits(keys config.Table, before config.Values, edits []edit) (config.Values, *refusal) {
+// applyEdits returns the values after the edits. Kafka's code for a bad value depends on the kind of resource.
+func applyEdits(keys config.Table, before config.Values, edits []edit, badValue *kerr.Error) (config.Values, *refusal) {
 	after := config.Values{}
 	maps.Copy(after, before)
 	for _, e := range edits {
@@ -185,7 +189,7 @@ func applyEdits(keys config.Table, before config.Values, edits []edit) (config.V
 		}
 		var err error
 		if after[e.Name], err = k.Parse(value); err != nil {
-			return nil, refuse(kerr.InvalidConfig, "%v", err)
+			return nil, refuse(badValue, "%v", err)
 		}
 	}
 	return after, nil

@@ -18,9 +18,19 @@ func (c *Controller) CreatePartitions(req *kmsg.CreatePartitionsRequest) (*kmsg.
 	for _, t := range repeated {
 		answer(t.Topic, refuse(kerr.InvalidRequest, "Duplicate topic name."))
 	}
+	total := 0
+	for _, want := range wanted {
+		if t := c.byName[want.Topic]; t != nil {
+			total += max(int(want.Count)-len(t.partitions), 0)
+		}
+	}
 	var p plan
 	for _, t := range wanted {
-		answer(t.Topic, c.addPartitions(&p, t))
+		why := checkRequestSize(total)
+		if why == nil {
+			why = c.addPartitions(&p, t)
+		}
+		answer(t.Topic, why)
 	}
 	return resp, unlessDry(req.ValidateOnly, p.records)
 }
@@ -42,9 +52,6 @@ func (c *Controller) addPartitions(p *plan, want kmsg.CreatePartitionsRequestTop
 		if why := c.checkReplicas(a.Replicas); why != nil {
 			return why
 		}
-	}
-	if why := checkRequestSize(p.added + added); why != nil {
-		return why
 	}
 	if why := c.grow(p, added); why != nil {
 		return why

@@ -1,6 +1,9 @@
 package controller
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -71,7 +74,7 @@ func (c *Controller) CreateTopics(req *kmsg.CreateTopicsRequest) (*kmsg.CreateTo
 			TopicID:           topicID,
 			NumPartitions:     int32(c.partitionCount(t)),
 			ReplicationFactor: int16(len(c.replicas)),
-			Configs:           createdConfigs(c.layers(overrides)),
+			Configs:           createdConfigs(c.layers(overrides), requested(t)),
 		})
 	}
 	for _, t := range repeated {
@@ -130,9 +133,10 @@ func (c *Controller) create(p *plan, t kmsg.CreateTopicsRequestTopic) (id.UUID, 
 	if why := c.checkNewName(t.Topic); why != nil {
 		return id.UUID{}, nil, why
 	}
-	edits := make([]edit, len(t.Configs))
-	for i, setting := range t.Configs {
-		edits[i] = edit{Name: setting.Name, Value: setting.Value}
+	var edits []edit
+	last := requested(t)
+	for _, name := range slices.Sorted(maps.Keys(last)) {
+		edits = append(edits, edit{Name: name, Value: last[name]})
 	}
 	overrides, why := c.editTopic(nil, edits)
 	if why == nil {
@@ -153,8 +157,8 @@ func (c *Controller) checkNewName(name string) *refusal {
 	if name == metadataTopic {
 		return refuse(kerr.InvalidRequest, "Creation of internal topic %s is prohibited.", name)
 	}
-	if err := meta.ValidTopicName(name); err != nil {
-		return refuse(kerr.InvalidTopicException, "%v", err)
+	if why := checkTopicName(name); why != nil {
+		return why
 	}
 	if c.byName[name] != nil {
 		return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name)
@@ -211,11 +215,20 @@ func (c *Controller) checkReplicas(replicas []int32) *refusal {
 	return nil
 }
 
-func createdConfigs(l config.Layers) []kmsg.CreateTopicsResponseTopicConfig {
+// requested returns a new topic's settings as the request spells them. The last of two equal keys wins.
+func requested(t kmsg.CreateTopicsRequestTopic) map[string]*string {
+	last := make(map[string]*string, len(t.Configs))
+	for _, setting := range t.Configs {
+		last[setting.Name] = setting.Value
+	}
+	return last
+}
+
+func createdConfigs(l config.Layers, spelled map[string]*string) []kmsg.CreateTopicsResponseTopicConfig {
 	entries := l.DescribeTopic()
 	configs := make([]kmsg.CreateTopicsResponseTopicConfig, len(entries))
 	for i, e := range entries {
-		configs[i] = kmsg.CreateTopicsResponseTopicConfig{Name: e.Key.Name, Value: e.Value, Source: int8(e.Source)}
+		configs[i] = kmsg.CreateTopicsResponseTopicConfig{Name: e.Key.Name, Value: cmp.Or(spelled[e.Key.Name], e.Value), Source: int8(e.Origin)}
 	}
 	return configs
 }

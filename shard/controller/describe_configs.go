@@ -30,6 +30,9 @@ func DescribeConfigs(s *meta.Snapshot, cfg *config.Broker, req *kmsg.DescribeCon
 		}
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		answer.ErrorCode, answer.ErrorMessage = why.wire()
+		if why == nil {
+			answer.ErrorMessage = new("") // in this API alone, Kafka's success has an empty message and not a null one
+		}
 		for _, e := range entries {
 			if len(r.ConfigNames) == 0 || slices.Contains(r.ConfigNames, e.Key.Name) {
 				readOnly := r.ResourceType == kmsg.ConfigResourceTypeBroker && !e.Key.Dynamic()
@@ -45,8 +48,8 @@ func describe(s *meta.Snapshot, cfg *config.Broker, r resource) ([]config.Entry,
 	layers := s.Defaults
 	switch r.kind {
 	case kmsg.ConfigResourceTypeTopic:
-		if err := meta.ValidTopicName(r.name); err != nil {
-			return nil, refuse(kerr.InvalidTopicException, "%v", err)
+		if why := checkTopicName(r.name); why != nil {
+			return nil, why
 		}
 		t := s.Topic(r.name)
 		if t == nil {

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/shard/meta"
 )
 
 // maxMessage keeps a message that quotes a request within what a protocol string can hold.
@@ -18,7 +20,15 @@ type refusal struct {
 
 func refuse(kind *kerr.Error, format string, args ...any) *refusal {
 	message := fmt.Sprintf(format, args...)
-	return &refusal{kind.Code, strings.ToValidUTF8(message[:min(len(message), maxMessage)], "?")}
+	message = strings.ToUpper(message[:1]) + message[1:min(len(message), maxMessage)] // a Go error starts in lower case
+	return &refusal{kind.Code, strings.ToValidUTF8(message, "?")}
+}
+
+func checkTopicName(name string) *refusal {
+	if err := meta.ValidTopicName(name); err != nil {
+		return refuse(kerr.InvalidTopicException, "%v", err)
+	}
+	return nil
 }
 
 // wire returns the ErrorCode and ErrorMessage of a response.
