@@ -99,6 +99,22 @@ func (a admin) topic(name string, partitions ...int32) (kadm.TopicDetail, error)
 	return topic, nil
 }
 
+// awaitCoordinator repeats a call while the group's coordinator is not ready, as on a cluster's first use of groups.
+// The client library gives up on that at once.
+func (a admin) awaitCoordinator(call func() error) error {
+	for {
+		err := call()
+		if !errors.Is(err, kerr.CoordinatorNotAvailable) && !errors.Is(err, kerr.CoordinatorLoadInProgress) && !errors.Is(err, kerr.NotCoordinator) {
+			return err
+		}
+		select {
+		case <-a.ctx.Done():
+			return err
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
 // explain words the broker's answer about a topic or a group. It returns nil for success.
 func explain(kind, name string, err error, message string) error {
 	switch {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -127,7 +128,11 @@ func (c *consumer) resume(a admin, places []place) error {
 	if c.group == "" {
 		return nil
 	}
-	committed, err := a.FetchOffsets(a.ctx, c.group)
+	var committed kadm.OffsetResponses
+	err := a.awaitCoordinator(func() (err error) {
+		committed, err = a.FetchOffsets(a.ctx, c.group)
+		return err
+	})
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return explain("group", c.group, err, "")
 	}

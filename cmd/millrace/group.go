@@ -46,12 +46,16 @@ func newGroupDescribe(c *cluster) *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}, func(a admin, out io.Writer, args []string) error {
 		name := args[0]
-		groups, err := a.Lag(a.ctx, name)
-		group := groups[name]
+		var group kadm.DescribedGroupLag
+		err := a.awaitCoordinator(func() error {
+			groups, err := a.Lag(a.ctx, name)
+			group = groups[name]
+			return cmp.Or(err, group.Error())
+		})
 		if group.State == "Dead" { // how older versions of DescribeGroups say it
 			err = kerr.GroupIDNotFound
 		}
-		if err := explain("group", name, cmp.Or(err, group.Error()), ""); err != nil {
+		if err := explain("group", name, err, ""); err != nil {
 			return err
 		}
 		fmt.Fprintf(out, "group %s: state %s, members %d, lag %d\n", name, group.State, len(group.Members), group.Lag.Total())
@@ -82,8 +86,10 @@ func newGroupDelete(c *cluster) *cobra.Command {
 		Args:    cobra.MinimumNArgs(1),
 	}, func(a admin, out io.Writer, names []string) error {
 		return each(out, "deleted group", names, func(name string) error {
-			answer, err := a.DeleteGroup(a.ctx, name)
-			return explain("group", name, cmp.Or(err, answer.Err), answer.ErrMessage)
+			return explain("group", name, a.awaitCoordinator(func() error {
+				answer, err := a.DeleteGroup(a.ctx, name)
+				return cmp.Or(err, answer.Err)
+			}), "")
 		})
 	})
 }
@@ -114,9 +120,12 @@ func newGroupReset(c *cluster) *cobra.Command {
 			fmt.Fprintf(table, "%s\t%d\t%d\n", topic, p.partition, p.nearest())
 		}
 		if !*dryRun {
-			answers, err := a.CommitOffsets(a.ctx, group, offsets)
-			if err := explain("group", group, cmp.Or(err, answers.Error()), ""); err != nil {
-				return err
+			err := a.awaitCoordinator(func() error {
+				answers, err := a.CommitOffsets(a.ctx, group, offsets)
+				return cmp.Or(err, answers.Error())
+			})
+			if err != nil {
+				return explain("group", group, err, "")
 			}
 		}
 		return table.Flush()

@@ -147,7 +147,7 @@ func lineError(line int, err error) error {
 	case errors.Is(err, kerr.MessageTooLarge):
 		return fmt.Errorf("line %d is too large, or its batch is; shorten it, or raise --max-bytes and the topic's max.message.bytes", line)
 	case errors.Is(err, kerr.InvalidRecord):
-		return fmt.Errorf("line %d: %w A compacted topic needs --key-separator", line, err)
+		return fmt.Errorf("line %d was refused as an invalid record; a compacted topic needs keys, so use --key-separator", line)
 	default:
 		return fmt.Errorf("line %d: %w", line, err)
 	}

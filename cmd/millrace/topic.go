@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 func newTopic() *cobra.Command {
@@ -156,9 +157,12 @@ func newTopicTrim(c *cluster) *cobra.Command {
 		answers, err := a.DeleteRecords(a.ctx, offsets)
 		failures := []error{err}
 		for _, answer := range answers.Sorted() {
-			if answer.Err != nil {
+			switch {
+			case errors.Is(answer.Err, kerr.PolicyViolation):
+				return fmt.Errorf("topic %q cannot be trimmed unless its cleanup.policy includes delete", topic)
+			case answer.Err != nil:
 				failures = append(failures, fmt.Errorf("partition %d: %w", answer.Partition, answer.Err))
-			} else {
+			default:
 				fmt.Fprintf(out, "partition %d starts at offset %d\n", answer.Partition, answer.LowWatermark)
 			}
 		}
