@@ -19,6 +19,15 @@ func strongest(settings []Setting) kmsg.ConfigSource {
 	return settings[0].Source
 }
 
+// synonyms returns the values of a broker key and, as Kafka does only if it has one, those in its other units.
+func (l Layers) synonyms(k *Key) []Setting {
+	own := l.settings(k.Name)
+	if len(own) == 0 || len(k.family) < 2 {
+		return own
+	}
+	return l.settings(k.family...)
+}
+
 // DescribeTopic returns every topic key, by name.
 func (l Layers) DescribeTopic() []Entry {
 	entries := make([]Entry, 0, len(TopicKeys.sorted))
@@ -31,7 +40,7 @@ func (l Layers) DescribeTopic() []Entry {
 			continue
 		}
 		if len(k.family) > 0 {
-			e.Synonyms = append(e.Synonyms, l.settings(k.family[0])...)
+			e.Synonyms = append(e.Synonyms, l.synonyms(BrokerKeys.Find(k.family[0]))...)
 		}
 		e.Source = strongest(e.Synonyms)
 		if k.Name == verifyKey {
@@ -48,7 +57,7 @@ func (l Layers) DescribeBroker() []Entry {
 	entries := make([]Entry, 0, len(BrokerKeys.sorted))
 	for _, k := range BrokerKeys.sorted {
 		if _, set := l.Static[k.Name]; set || k.use != hidden {
-			entries = append(entries, brokerEntry(k, l.settings(k.Name)))
+			entries = append(entries, brokerEntry(k, l.synonyms(k)))
 		}
 	}
 	return entries

@@ -34,10 +34,9 @@ type Key struct {
 	// whose max may be left out. Empty allows any value of the type.
 	allowed []string
 	use     use
-	// family is the broker keys that give a topic key its default, strongest first.
+	// family is the broker keys that give a topic key its default, strongest first. The first of them has
+	// the same family, and can be altered while the broker runs; no other broker key has one.
 	family []string
-	// dynamic marks a broker key that can be altered while the broker runs.
-	dynamic bool
 }
 
 // Table is the keys of one kind of resource.
@@ -52,18 +51,20 @@ var (
 	//go:embed topic_keys.txt
 	topicRows string
 
-	// BrokerKeys and TopicKeys are every key that a broker and a topic accept.
-	BrokerKeys, TopicKeys = tables()
+	// TopicKeys is every key that a topic accepts.
+	TopicKeys = parseTable(topicRows)
+	// BrokerKeys is every key that a broker accepts.
+	BrokerKeys = brokerTable()
 )
 
-func tables() (broker, topic Table) {
-	broker, topic = parseTable(brokerRows), parseTable(topicRows)
-	for _, k := range topic.sorted {
+func brokerTable() Table {
+	broker := parseTable(brokerRows)
+	for _, k := range TopicKeys.sorted {
 		if len(k.family) > 0 {
-			broker.byName[k.family[0]].dynamic = true
+			broker.byName[k.family[0]].family = k.family
 		}
 	}
-	return broker, topic
+	return broker
 }
 
 func parseTable(rows string) Table {
@@ -93,7 +94,7 @@ func parseTable(rows string) Table {
 func (t Table) Find(name string) *Key { return t.byName[name] }
 
 // Dynamic reports whether a broker key can be altered while the broker runs. The topic defaults can.
-func (k *Key) Dynamic() bool { return k.dynamic }
+func (k *Key) Dynamic() bool { return len(k.family) > 0 }
 
 // Default returns the key's built-in value, or "" if it has none.
 func (k *Key) Default() string {

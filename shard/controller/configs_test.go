@@ -79,6 +79,9 @@ func TestDescribeShowsWhereAValueCameFrom(t *testing.T) {
 	same(t, "broker", shown(n.describe(brokerKind, "1", "message.max.bytes")), "2/2"+inherited)
 	same(t, "cluster", shown(n.describe(brokerKind, "")), "3/3 message.max.bytes=3/3")
 	same(t, "a default in hours", shown(n.describe(topicKind, "t", "retention.ms")), "3600000/5")
+	n.alter(brokerKind, "", opSet, "log.retention.ms=9")
+	same(t, "a default in two units", shown(n.describe(topicKind, "t", "retention.ms")),
+		"9/3 log.retention.ms=9/3 log.retention.hours=1/4 log.retention.hours=168/5")
 	own := n.describe(topicKind, "t", "compression.verify").Configs[0]
 	if *own.Value != "false" || own.Source != kmsg.ConfigSourceDefaultConfig {
 		t.Errorf("our own key shows as %s from %v, which a mirror would copy", *own.Value, own.Source)
