@@ -1,0 +1,271 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"millrace/bench/launch"
+	"millrace/bench/load"
+	"millrace/bench/machine"
+)
+
+const (
+	memoryLimit    = 2 << 30
+	deletionPoll   = 50 * time.Millisecond
+	deletionWait   = 2 * time.Minute
+	maxWarmUpBytes = 4 << 30 // for each shape
+)
+
+// baseSettings go to both brokers.
+var baseSettings = []string{
+	// Leaving socket buffers to the kernel makes Kafka's bulk writes half as fast again.
+	"socket.send.buffer.bytes=-1",
+	"socket.receive.buffer.bytes=-1",
+	"replica.socket.receive.buffer.bytes=-1",
+	// These two only shorten the waits between rounds.
+	"log.segment.delete.delay.ms=500",
+	"group.initial.rebalance.delay.ms=0",
+}
+
+// session is one broker's half of the benchmark: its process, its cgroup and its data, from row to row.
+type session struct {
+	options Options
+	program launch.Program
+	setup   string
+	dir     string
+	cgroup  *machine.Cgroup // nil where the user may not make one
+
+	allCores, brokerHalf, loadHalf machine.Cores
+	brokerCores, loadCores         machine.Cores // where they are now
+
+	broker  *launch.Broker
+	backlog *load.Topic
+	topics  int
+	fio     fioSamples
+
+	row    row
+	result *rowResult
+}
+
+func newSession(ctx context.Context, o Options, cores machine.Cores, broker string) (*session, error) {
+	half := len(cores) / 2
+	s := &session{options: o, allCores: cores, brokerHalf: cores[:half], loadHalf: cores[half:]}
+	name, err := s.chooseProgram(ctx, broker)
+	if err != nil {
+		return nil, err
+	}
+	hardware, err := machine.Describe()
+	if err != nil {
+		return nil, err
+	}
+	s.setup = fmt.Sprintf("%s on %d of %d cores of %s; rounds: %d of %v", name, half, len(cores), hardware, o.Rounds, o.Round)
+	if len(o.Settings) > 0 {
+		s.setup += "; with " + strings.Join(o.Settings, " ")
+	}
+	if s.dir, err = os.MkdirTemp(o.Dir, broker+"-"); err != nil {
+		return nil, err
+	}
+	if s.cgroup, err = machine.NewCgroup(); err != nil {
+		s.say("no memory limit, so throughput is not judged; run as root or alone in a delegated cgroup: %v", err)
+	} else if err := s.cgroup.Limit(memoryLimit); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func (s *session) close() error {
+	err := errors.Join(s.discardBroker(), os.RemoveAll(s.dir))
+	if s.cgroup != nil {
+		err = errors.Join(err, s.cgroup.Remove())
+	}
+	return err
+}
+
+func (s *session) isKafka() bool { return s.program.Name() == kafkaName }
+
+func (s *session) say(format string, args ...any) {
+	fmt.Fprintf(s.options.Progress, "%s %s: %s\n", time.Now().Format(time.TimeOnly), s.program.Name(), fmt.Sprintf(format, args...))
+}
+
+// rounds measures a variant of the current row as often as was asked.
+func (s *session) rounds(variant string, measure func() (round, error)) error {
+	for i := range s.options.Rounds {
+		figures, err := measure()
+		if err != nil {
+			return fmt.Errorf("%s, round %d: %w", variant, i+1, err)
+		}
+		s.result.Variants[variant] = append(s.result.Variants[variant], figures)
+		var shown []string
+		for _, m := range shownInProgress {
+			if value, ok := figures[m]; ok {
+				shown = append(shown, digits(value)+" "+string(m))
+			}
+		}
+		s.say("row %d, %s, round %d: %s", s.row.number, variant, i+1, strings.Join(shown, ", "))
+	}
+	return nil
+}
+
+// startBroker replaces the running broker, if any, with one that holds no data.
+func (s *session) startBroker(ctx context.Context, cores machine.Cores, cgroup *machine.Cgroup) (err error) {
+	if err := s.discardBroker(); err != nil {
+		return err
+	}
+	options := launch.Options{Dir: filepath.Join(s.dir, "broker"), Settings: slices.Concat(baseSettings, s.options.Settings), CPUs: cores.Mask()}
+	if cgroup != nil {
+		options.Cgroup = cgroup.Dir
+	}
+	if s.broker, err = launch.Start(ctx, s.program, options); err != nil {
+		return err
+	}
+	s.brokerCores = cores
+	s.say("pid %d on cores %v at %s", s.broker.Pid(), cores, s.broker.Addr)
+	return nil
+}
+
+// discardBroker keeps only the log. It is an error if the broker had ended by itself.
+func (s *session) discardBroker() error {
+	if s.backlog != nil {
+		s.backlog.Close()
+	}
+	broker := s.broker
+	s.broker, s.backlog = nil, nil
+	if broker == nil {
+		return nil
+	}
+	died := broker.Died()
+	broker.Kill()
+	log, err := os.ReadFile(broker.LogPath())
+	return errors.Join(died, err, os.WriteFile(filepath.Join(s.options.Results, s.program.Name()+".log"), log, 0o644),
+		os.RemoveAll(filepath.Dir(broker.LogPath())))
+}
+
+// place puts the broker and the load on their cores. Kafka is started once and then moved, which keeps its compiled
+// code. Millrace takes its number of shards from the cores it starts on, so it starts again.
+func (s *session) place(ctx context.Context, brokerCores, loadCores machine.Cores) error {
+	switch {
+	case s.isKafka() && s.broker == nil:
+		if err := s.startBroker(ctx, s.allCores, s.cgroup); err != nil {
+			return err
+		}
+		if err := s.warmUp(ctx); err != nil {
+			return fmt.Errorf("warm up: %w", err)
+		}
+	case !s.isKafka() && (s.broker == nil || !slices.Equal(brokerCores, s.brokerCores)):
+		if err := s.startBroker(ctx, brokerCores, s.cgroup); err != nil {
+			return err
+		}
+	}
+	if s.isKafka() {
+		s.brokerCores = brokerCores
+		if err := brokerCores.Pin(s.broker.Pid()); err != nil {
+			return err
+		}
+	}
+	return s.pinLoad(loadCores)
+}
+
+func (s *session) pinLoad(cores machine.Cores) error {
+	s.loadCores = cores
+	return cores.Pin(os.Getpid())
+}
+
+// warmUp shows the JIT every shape of load, whichever rows follow, so that a row's figures do not depend on those.
+func (s *session) warmUp(ctx context.Context) error {
+	if s.options.Warm == 0 {
+		return nil
+	}
+	s.say("warming up for %v", s.options.Warm)
+	if err := s.pinLoad(s.allCores); err != nil {
+		return err
+	}
+	loads := []writes{{shape: single}, {shape: keyed}, {shape: ordinary}, {shape: ordinary, consumers: 3}, {shape: small}, {shape: bulk}}
+	var topics []*load.Topic
+	for _, w := range loads {
+		topic, err := s.createTopic(ctx, w.shape, nil)
+		if err != nil {
+			return err
+		}
+		topics = append(topics, topic)
+		plan := load.Plan{Topic: topic, Consumers: w.consumers, Threads: len(s.loadHalf),
+			Duration: s.options.Warm / time.Duration(len(loads)), MaxBytes: maxWarmUpBytes}
+		if _, err := load.Run(ctx, plan); err != nil {
+			return err
+		}
+	}
+	return s.deleteTopics(ctx, topics...)
+}
+
+func (s *session) createTopic(ctx context.Context, shape load.Shape, configs map[string]string) (*load.Topic, error) {
+	s.topics++
+	return load.CreateTopic(ctx, []string{s.broker.Addr}, fmt.Sprintf("bench%04d", s.topics), shape, configs)
+}
+
+// deleteTopics returns once the partitions' folders are gone and the disk is quiet, so that none of that work is
+// charged to the next round.
+func (s *session) deleteTopics(ctx context.Context, topics ...*load.Topic) error {
+	for _, topic := range topics {
+		if err := topic.Delete(ctx); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, deletionWait)
+	defer cancel()
+	for _, topic := range topics {
+		for {
+			left, err := filepath.Glob(filepath.Join(s.broker.DataDir, topic.Name+"-*"))
+			if err != nil {
+				return err
+			}
+			if len(left) == 0 {
+				break
+			}
+			select {
+			case <-ctx.Done():
+				return fmt.Errorf("wait for the broker to remove %s: %w", left[0], ctx.Err())
+			case <-time.After(deletionPoll):
+			}
+		}
+	}
+	return machine.Settle(s.dir)
+}
+
+func (s *session) measureDisk(ctx context.Context, read bool) error {
+	speed, err := machine.MeasureDisk(ctx, s.dir, read)
+	if err != nil {
+		return err
+	}
+	s.fio.Write = append(s.fio.Write, speed.Write)
+	s.say("fio writes %s MB/s", digits(speed.Write))
+	if read {
+		s.fio.Read = append(s.fio.Read, speed.Read)
+		s.say("fio reads %s MB/s", digits(speed.Read))
+	}
+	return machine.Settle(s.dir)
+}
+
+// spend is the machine's usage for a piece of work, up to the point where what it wrote is on the disk.
+func (s *session) spend(work func() error) (machine.Usage, error) {
+	if err := machine.Settle(s.dir); err != nil {
+		return machine.Usage{}, err
+	}
+	before := machine.Take(s.broker.Pid())
+	if err := work(); err != nil {
+		return machine.Usage{}, err
+	}
+	if err := machine.Flush(s.dir); err != nil {
+		return machine.Usage{}, err
+	}
+	return machine.Take(s.broker.Pid()).Since(before)
+}
+
+func costs(spent machine.Usage, bytes int64) round {
+	gb := float64(bytes) / 1e9
+	return round{cpuPerGB: spent.Broker.Seconds() / gb, processPerGB: spent.Process.Seconds() / gb, loadPerGB: spent.Load.Seconds() / gb}
+}
