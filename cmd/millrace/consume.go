@@ -30,10 +30,11 @@ type consumer struct {
 	exitAtEnd  bool
 	fields     []string
 
-	topic   string
-	printer *printer
-	printed uint64
-	unread  map[int32]place // the partitions that have not reached the end they had at the start
+	topic      string
+	printer    *printer
+	printed    uint64
+	lastAnswer time.Time
+	unread     map[int32]place // the partitions that have not reached the end they had at the start
 }
 
 func newConsume() *cobra.Command {
@@ -151,28 +152,37 @@ func (c *consumer) done() bool {
 // follow prints records until there are enough, or ctx ends.
 func (c *consumer) follow(ctx context.Context, client *kgo.Client) error {
 	lastRecord := time.Now()
+	c.lastAnswer = lastRecord
 	for !c.done() {
 		poll, cancel := context.WithTimeout(ctx, quietSpell)
 		fetches := client.PollFetches(poll)
 		cancel()
-		err := fetches.Err()
-		switch {
-		case ctx.Err() != nil:
+		if ctx.Err() != nil {
 			return nil
-		case errors.Is(err, context.DeadlineExceeded):
-			if err := c.checkQuiet(ctx, time.Since(lastRecord)); err != nil && ctx.Err() == nil {
-				return err
-			}
-		case err != nil:
+		}
+		if err := fetches.Err(); err != nil && !transient(err) {
 			return explain("topic", c.topic, err, "")
-		default:
-			if err := c.print(client, fetches.Records()); err != nil {
+		}
+		if records := fetches.Records(); len(records) > 0 {
+			if err := c.print(client, records); err != nil {
 				return err
 			}
 			lastRecord = time.Now()
+			c.lastAnswer = lastRecord
+		} else if err := c.checkQuiet(ctx, time.Since(lastRecord)); err != nil && ctx.Err() == nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// transient reports whether a poll only ran out of time, or lost a group session that the client will take up again.
+func transient(err error) bool {
+	if answer, ok := errors.AsType[*kerr.Error](err); ok {
+		return answer.Retriable || errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.IllegalGeneration)
+	}
+	_, lostSession := errors.AsType[*kgo.ErrGroupSession](err)
+	return lostSession || errors.Is(err, context.DeadlineExceeded)
 }
 
 // print writes out the records that are wanted, and only then lets the group commit them.

@@ -27,15 +27,18 @@ func (c *consumer) checkQuiet(ctx context.Context, quiet time.Duration) error {
 		}
 		return nil
 	})
-	switch {
-	case quiet < c.timeout: // time enough for a broker to restart
-		return nil
-	case err == nil && c.exitAtEnd && !c.done():
-		return fmt.Errorf("partitions %v sent nothing for --timeout %v and have not reached their end; in a group, another member may hold them",
-			slices.Sorted(maps.Keys(c.unread)), c.timeout)
-	default:
+	if err != nil {
+		if time.Since(c.lastAnswer) < c.timeout { // a broker may be restarting
+			return nil
+		}
 		return err
 	}
+	c.lastAnswer = time.Now()
+	if quiet >= c.timeout && c.exitAtEnd && !c.done() {
+		return fmt.Errorf("partitions %v sent nothing for --timeout %v and have not reached their end; in a group, another member may hold them",
+			slices.Sorted(maps.Keys(c.unread)), c.timeout)
+	}
+	return nil
 }
 
 // onlyGapLeft reports whether compaction is known to have left no record between p and its end. A poll never shows that.
