@@ -22,6 +22,7 @@ import (
 
 	"millrace/shard/clock"
 	"millrace/shard/config"
+	"millrace/shard/id"
 	"millrace/shard/meta"
 	"millrace/wal/batch"
 )
@@ -89,8 +90,10 @@ func (c *Coordinator) Start(now time.Time) {
 
 // SetTopics takes a new snapshot, and removes the offsets of the topics that it deleted.
 func (c *Coordinator) SetTopics(now time.Time, topics *meta.Snapshot) {
+	before := c.topics
 	c.now, c.topics = now, topics
-	if len(topics.Deleted) > 0 {
+	// A deletion can be listed in several snapshots, and only the first is worth a walk over every offset.
+	if slices.ContainsFunc(topics.Deleted, func(topic id.UUID) bool { return before.TopicByID(topic) != nil }) {
 		c.dropOrphans()
 	}
 }
