@@ -72,7 +72,7 @@ func newSession(ctx context.Context, o Options, cores machine.Cores, broker stri
 		return nil, err
 	}
 	if s.cgroup, err = machine.NewCgroup(); err != nil {
-		s.say("no memory limit, so throughput is not judged; run as root or alone in a delegated cgroup: %v", err)
+		s.say("no memory limit, so throughput is not judged; docs/performance.md says how to allow one: %v", err)
 	} else if err := s.cgroup.Limit(memoryLimit); err != nil {
 		return nil, errors.Join(err, s.close())
 	}

@@ -17,6 +17,8 @@ import (
 )
 
 const (
+	kcat = "kcat (librdkafka)"
+
 	sampleValues  = 10_000 // the tools send them over and over
 	stockValueLen = 1000
 	// Stock clients are slow, so a round is sized by bytes: this many for each second asked.
@@ -48,7 +50,7 @@ type stockCase struct {
 // kcat stands in for librdkafka's rdkafka_performance, which neither Debian nor conda-forge ships.
 // It goes first, so that Kafka has compiled its codecs before the slower Java rounds.
 func stockCases() (cases []stockCase) {
-	for _, c := range []stockCase{{client: "kcat (librdkafka)", run: runKcat}, {client: "Java perf tools", run: runJavaTools}} {
+	for _, c := range []stockCase{{client: kcat, run: runKcat}, {client: "Java perf tools", run: runJavaTools}} {
 		cases = append(cases,
 			stockCase{c.client, c.run, "none", 2, false},
 			stockCase{c.client, c.run, "lz4", 1.5, false},
@@ -122,8 +124,9 @@ func (s *session) stockRounds(ctx context.Context, c stockCase, job stockJob) er
 		}
 		return costs(spent, int64(job.records())*stockValueLen), err
 	}
-	if s.isKafka() && s.options.Warm > 0 {
-		if _, err := measure(); err != nil { // for the JIT
+	// Kafka's JIT gets a round of each codec and of each client that it has not met.
+	if s.isKafka() && s.options.Warm > 0 && (c.client == kcat || c.codec == "none") {
+		if _, err := measure(); err != nil {
 			return err
 		}
 	}

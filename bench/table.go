@@ -11,8 +11,8 @@ import (
 
 // A row is at the limit when the disk is this near to fio's speed, or the load this near to filling its cores.
 const (
-	diskFullPercent = 85
-	loadFullPercent = 95
+	diskFullPercent  = 85
+	coresFullPercent = 95
 )
 
 // limit is how busy the three parts were, in percent.
@@ -35,7 +35,7 @@ func (l limit) part() string {
 	switch {
 	case l.disk >= diskFullPercent:
 		return "disk"
-	case l.load >= loadFullPercent:
+	case l.load >= coresFullPercent:
 		return "load"
 	}
 	return "broker"
@@ -47,7 +47,7 @@ func limitCell(r *rowResult) string {
 		return "-"
 	}
 	part := l.part()
-	if part == "broker" && r.figure(plain, p50).samples > 0 {
+	if part == "broker" && l.broker < coresFullPercent && r.figure(plain, p50).samples > 0 {
 		part = "offered rate"
 	}
 	return fmt.Sprintf("%s (broker %.0f%%, load %.0f%%, disk %.0f%%)", part, l.broker, l.load, l.disk)

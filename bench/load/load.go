@@ -10,6 +10,7 @@ package load
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -88,7 +89,7 @@ func (p Plan) check() error {
 	}
 	// A slower pace could not be told from a broker that has stalled.
 	if slowest := 2 * float64(p.Topic.shape.requestBytes()) / stallTimeout.Seconds(); !(p.Rate >= slowest) {
-		return fmt.Errorf("a rate of %g MB/s: choose %g or more, or 0 for no limit", p.Rate/1e6, slowest/1e6)
+		return fmt.Errorf("a rate of %g MB/s: choose %g or more, or 0 for no limit", p.Rate/1e6, math.Ceil(slowest/1e3)/1e3)
 	}
 	return nil
 }

@@ -30,6 +30,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newProduce())
 	root.AddCommand(newConsume())
 	root.AddCommand(newGroup())
+	root.AddCommand(newBench())
 	return root
 }
 
