@@ -54,7 +54,7 @@ type Group struct {
 }
 
 // New returns a follower that has the given storage and has applied nothing.
-func New(self id.Node, stored Progress) Group { return Group{self: self, written: stored} }
+func New(self id.Node, stored Progress) Group { return Group{self: self, role: follower, written: stored} }
 
 // Campaign starts an election in the next term.
 func (g *Group) Campaign() {
@@ -62,9 +62,6 @@ func (g *Group) Campaign() {
 	g.written.HardState = HardState{Term: g.written.Term + 1, Vote: g.self}
 	g.work.Persist = true
 }
-
-// StepDown gives up leading, as a replica must when its disk fails.
-func (g *Group) StepDown() { g.role, g.termStart = follower, 0 }
 
 // Appended records that the leader wrote an entry of the given width, and returns the entry's index. A batch is as wide as
 // its offsets, and a control entry counts one.

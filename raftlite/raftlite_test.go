@@ -30,8 +30,4 @@ func TestOldEntriesCommitOnlyBeneathTheTermStart(t *testing.T) {
 	if g.Persisted(started); g.Commit() != 101 || !g.Serving() {
 		t.Fatalf("commit %d, serving %v; want 101, true", g.Commit(), g.Serving())
 	}
-	g.StepDown()
-	if g.Persisted(g.Written()); g.Commit() != 101 || g.Serving() {
-		t.Fatalf("commit %d, serving %v after stepping down", g.Commit(), g.Serving())
-	}
 }

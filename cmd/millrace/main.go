@@ -26,6 +26,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(newServe())
 	root.AddCommand(newTopic())
 	root.AddCommand(newProduce())
 	root.AddCommand(newConsume())

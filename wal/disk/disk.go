@@ -46,13 +46,17 @@ type File interface {
 	// Allocate reserves disk space for a range, and extends the file over it.
 	Allocate(at, length int64) error
 	Truncate(size int64) error
+	Size() (int64, error)
 	// Sync puts all finished writes, and the file's size, on stable storage.
 	Sync() error
 	Close() error
 }
 
-// IsFull reports whether err means that there is no space, which may pass.
-func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+// IsShortage reports whether err is a lack of space or of file descriptors, which may pass and has harmed nothing.
+func IsShortage(err error) bool {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	return ok && (errno == syscall.ENOSPC || errno == syscall.EDQUOT || errno == syscall.EMFILE || errno == syscall.ENFILE)
+}
 
 // MakeDir makes a directory and its missing parents, durably.
 func MakeDir(fs FS, path string) error {

@@ -345,3 +345,11 @@ func (f *memoryFile) Close() error {
 	f.closed = true
 	return nil
 }
+
+func (f *memoryFile) Size() (size int64, err error) {
+	err = f.guarded(func() error {
+		size = f.size
+		return nil
+	})
+	return size, err
+}

@@ -159,3 +159,9 @@ func (f osFile) Truncate(size int64) error {
 func (f osFile) Sync() error { return os.NewSyscallError("fdatasync", unix.Fdatasync(int(f))) }
 
 func (f osFile) Close() error { return os.NewSyscallError("close", unix.Close(int(f))) }
+
+func (f osFile) Size() (int64, error) {
+	var st unix.Stat_t
+	err := unix.Fstat(int(f), &st)
+	return st.Size, os.NewSyscallError("fstat", err)
+}

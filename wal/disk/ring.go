@@ -202,10 +202,7 @@ func (r *Ring) complete(slot uint64, res int) {
 	op.Done(res, err)
 }
 
-// Busy reports whether the kernel still holds any buffer.
-func (r *Ring) Busy() bool { return len(r.idle) < ringEntries }
-
-// Close frees the ring, which must not be Busy.
+// Close frees a ring whose operations have all completed.
 func (r *Ring) Close() {
 	_, _, _ = unix.Munmap(r.rings), unix.Munmap(r.entries), unix.Close(r.fd)
 }

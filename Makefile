@@ -1,0 +1,26 @@
+export CGO_ENABLED = 0
+
+.PHONY: help build run test lint parity bench
+help: ## List the tasks
+	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/millrace
+	go build -o bin/millrace ./cmd/millrace
+
+run: build ## Start a broker on 127.0.0.1:9092, with its data in ./data
+	bin/millrace serve
+
+test: ## Run the tests
+	go test ./...
+
+lint: ## Run golangci-lint and go vet
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+	bin/golangci-lint run ./...
+	go vet ./...
+
+parity: build ## Compare our answers with Apache Kafka's (needs Java and Maven)
+	go run ./tools/parity --millrace bin/millrace
+
+bench: build ## Time Millrace beside Apache Kafka; ROWS=1,3 picks rows (needs Java, Maven, fio and kcat)
+	go build -o bin/bench ./tools/bench
+	bin/bench $(if $(ROWS),--rows $(ROWS)) $(BENCHFLAGS)

@@ -1,0 +1,100 @@
+// Package kafka serves the Kafka protocol: one file for each API, and one table of their versions and handlers.
+//
+// A request is served on its connection's shard, which sends work to the shards that own its partitions. Responses leave
+// in request order. Produce requests overlap one another; any other request waits for those before it and holds back
+// those after it, so a client sees what it would of Kafka, which serves a connection's requests one at a time.
+package kafka
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/shard/config"
+	"millrace/shard/controller"
+	"millrace/shard/meta"
+	"millrace/wal/batch"
+)
+
+// The limits on a request's size, besides socket.request.max.bytes. A decoded request can take 96 times its frame.
+const (
+	smallRequest = 64 << 10
+	largeRequest = 8 << 20
+	anyRequest   = 1 << 31
+)
+
+// api is a row of the dispatch table.
+type api struct {
+	min, max int16
+	maxBytes int
+	serve    func(*call, kmsg.Request) // nil for Produce, which is never decoded by kmsg
+}
+
+func serve[R kmsg.Request](handler func(*call, R)) func(*call, kmsg.Request) {
+	return func(c *call, req kmsg.Request) {
+		typed, _ := req.(R)
+		handler(c, typed)
+	}
+}
+
+type table [kmsg.MaxKey + 1]api
+
+func newTable() *table {
+	return &table{
+		// As in Kafka, Produce is advertised from 0 and served from 3: older librdkafka compresses only if 0 is in range.
+		kmsg.Produce:                 {0, 13, anyRequest, nil},
+		kmsg.Fetch:                   {4, 18, largeRequest, serve(fetch)},
+		kmsg.ListOffsets:             {1, 11, largeRequest, serve(listOffsets)},
+		kmsg.Metadata:                {0, 13, largeRequest, serve(metadata)},
+		kmsg.OffsetCommit:            {2, 10, largeRequest, serve(offsetCommit)},
+		kmsg.OffsetFetch:             {1, 10, largeRequest, serve(offsetFetch)},
+		kmsg.FindCoordinator:         {0, 6, largeRequest, serve(findCoordinator)},
+		kmsg.JoinGroup:               {0, 9, largeRequest, serve(joinGroup)},
+		kmsg.Heartbeat:               {0, 4, smallRequest, serve(heartbeat)},
+		kmsg.LeaveGroup:              {0, 5, largeRequest, serve(leaveGroup)},
+		kmsg.SyncGroup:               {0, 5, largeRequest, serve(syncGroup)},
+		kmsg.DescribeGroups:          {0, 6, largeRequest, serve(describeGroups)},
+		kmsg.ListGroups:              {0, 5, smallRequest, serve(listGroups)},
+		kmsg.ApiVersions:             {0, 5, smallRequest, serve(apiVersions)},
+		kmsg.CreateTopics:            {2, 7, largeRequest, decide((*controller.Controller).CreateTopics)},
+		kmsg.DeleteTopics:            {1, 6, largeRequest, decide((*controller.Controller).DeleteTopics)},
+		kmsg.DeleteRecords:           {0, 2, largeRequest, serve(deleteRecords)},
+		kmsg.InitProducerID:          {0, 5, smallRequest, serve(initProducerID)},
+		kmsg.OffsetForLeaderEpoch:    {2, 4, largeRequest, serve(offsetForLeaderEpoch)},
+		kmsg.DescribeACLs:            {1, 3, smallRequest, serve(describeACLs)},
+		kmsg.DescribeConfigs:         {1, 4, largeRequest, describe(controller.DescribeConfigs)},
+		kmsg.AlterConfigs:            {0, 2, largeRequest, decide((*controller.Controller).AlterConfigs)},
+		kmsg.DescribeLogDirs:         {1, 5, largeRequest, serve(describeLogDirs)},
+		kmsg.CreatePartitions:        {0, 3, largeRequest, decide((*controller.Controller).CreatePartitions)},
+		kmsg.DeleteGroups:            {0, 3, largeRequest, serve(deleteGroups)},
+		kmsg.IncrementalAlterConfigs: {0, 1, largeRequest, decide((*controller.Controller).IncrementalAlterConfigs)},
+		kmsg.OffsetDelete:            {0, 0, largeRequest, serve(offsetDelete)},
+		kmsg.DescribeCluster:         {0, 2, smallRequest, serve(describeCluster)},
+		kmsg.ListConfigResources:     {0, 1, smallRequest, describe(controller.ListConfigResources)},
+	}
+}
+
+// find returns the row of an API that is served, or nil.
+func (t *table) find(key int16) *api {
+	if key < 0 || int(key) >= len(t) || t[key].maxBytes == 0 {
+		return nil
+	}
+	return &t[key]
+}
+
+// decide serves an API that is one decision of the controller.
+func decide[Req kmsg.Request, Resp kmsg.Response](method func(*controller.Controller, Req) (Resp, []batch.Record)) func(*call, kmsg.Request) {
+	return serve(func(c *call, req Req) {
+		var resp Resp
+		c.shard.Decide(func(m *controller.Controller) (records []batch.Record) {
+			resp, records = method(m, req)
+			return records
+		}, func() { c.reply(resp) })
+	})
+}
+
+// describe serves an API that is a function of the snapshot. Its answer can be long, so a worker makes it.
+func describe[Req kmsg.Request, Resp kmsg.Response](answer func(*meta.Snapshot, *config.Broker, Req) Resp) func(*call, kmsg.Request) {
+	return serve(func(c *call, req Req) {
+		snapshot := c.shard.Meta()
+		c.replyFromWorker(func() kmsg.Response { return answer(snapshot, c.shard.Config, req) })
+	})
+}

@@ -1,0 +1,77 @@
+package kafka
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/shard"
+	"millrace/shard/group"
+	"millrace/shard/id"
+	"millrace/shard/meta"
+)
+
+// The APIs that gather answers from several coordinators.
+
+// describeGroups serves versions 0 to 6.
+func describeGroups(c *call, req *kmsg.DescribeGroupsRequest) {
+	resp := &kmsg.DescribeGroupsResponse{Groups: make([]kmsg.DescribeGroupsResponseGroup, len(req.Groups))}
+	all := shard.NewJoin(func() { c.reply(resp) })
+	for i, name := range req.Groups {
+		answer, finished := &resp.Groups[i], all.Add()
+		c.coordinate(name, func(g *group.Coordinator, _ time.Time, finish func()) {
+			*answer = g.Describe(req.Version, name)
+			finish()
+		}, func(code int16) {
+			if code != 0 {
+				answer.Default()
+				answer.Group, answer.ErrorCode = name, code
+			}
+			if req.IncludeAuthorizedOperations && answer.ErrorCode == 0 {
+				answer.AuthorizedOperations = groupOperations
+			}
+			finished()
+		})
+	}
+	all.Done()
+}
+
+// deleteGroups serves versions 0 to 3.
+func deleteGroups(c *call, req *kmsg.DeleteGroupsRequest) {
+	names := slices.Compact(slices.Sorted(slices.Values(req.Groups)))
+	resp := &kmsg.DeleteGroupsResponse{Groups: make([]kmsg.DeleteGroupsResponseGroup, len(names))}
+	all := shard.NewJoin(func() { c.reply(resp) })
+	for i, name := range names {
+		answer, finished := &resp.Groups[i], all.Add()
+		c.coordinate(name, func(g *group.Coordinator, now time.Time, finish func()) {
+			g.Delete(now, name, func(code int16) {
+				answer.ErrorCode = code
+				finish()
+			})
+		}, func(code int16) {
+			answer.Group, answer.ErrorCode = name, cmp.Or(code, answer.ErrorCode)
+			finished()
+		})
+	}
+	all.Done()
+}
+
+// listGroups serves versions 0 to 5.
+func listGroups(c *call, req *kmsg.ListGroupsRequest) {
+	var lists [][]kmsg.ListGroupsResponseGroup
+	all := shard.NewJoin(func() { c.reply(&kmsg.ListGroupsResponse{Groups: slices.Concat(lists...)}) })
+	if t := c.shard.Meta().Topic(meta.OffsetsTopic); t != nil {
+		lists = make([][]kmsg.ListGroupsResponseGroup, len(t.Partitions))
+		for i := range lists {
+			finished := all.Add()
+			// A partition with no coordinator is being made or deleted, and has no groups.
+			c.shard.Coordinate(id.Partition{Topic: t.ID, Number: int32(i)}, func(g *group.Coordinator, _ time.Time, finish func()) {
+				lists[i] = g.List(req)
+				finish()
+			}, func(int16) { finished() })
+		}
+	}
+	all.Done()
+}

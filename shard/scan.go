@@ -1,0 +1,124 @@
+package shard
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"millrace/shard/id"
+	"millrace/shard/mem"
+	"millrace/wal"
+	"millrace/wal/batch"
+)
+
+const (
+	scanBytes = 1 << 20
+	// maxScans bounds the memory of a request that looks up a time in thousands of partitions.
+	maxScans = 8
+)
+
+var errGone = errors.New("the partition was deleted, or the broker is stopping")
+
+type scans struct {
+	running int
+	waiting []*scan
+}
+
+// scan shows a replica's committed batches to a function on a worker.
+type scan struct {
+	replica *Replica
+	reader  wal.Reader
+	from    id.Offset
+	seek    func(from id.Offset) (id.Offset, bool) // skips what need not be visited
+	visit   func(batch.Batch) (more bool, err error)
+	done    func(error)
+}
+
+func (r *Replica) scan(seek func(id.Offset) (id.Offset, bool), visit func(batch.Batch) (bool, error), done func(error)) {
+	s := r.shard
+	sc := &scan{replica: r, seek: seek, visit: visit, done: done}
+	sc.reader = wal.Reader{Loan: mem.Loan{Budget: &s.lending.Budget}, Loaded: func() { s.Send(s, sc.step) }}
+	s.scans.waiting = append(s.scans.waiting, sc)
+	s.startScan()
+}
+
+func (s *Shard) startScan() {
+	if q := &s.scans; q.running < maxScans && len(q.waiting) > 0 {
+		s.Send(s, q.waiting[0].step)
+		q.running, q.waiting = q.running+1, q.waiting[1:]
+	}
+}
+
+func (sc *scan) step() {
+	r := sc.replica
+	if r.dropped || r.shard.stopping {
+		sc.finish(errGone)
+		return
+	}
+	from, ok := sc.seek(max(sc.from, r.state.Start()))
+	if !ok || from >= r.high {
+		sc.finish(nil)
+		return
+	}
+	result := r.log.Read(&sc.reader, wal.Range{From: from, Limit: r.high, MaxBytes: scanBytes, AtLeastOne: true})
+	if result.Cold {
+		return
+	} else if result.Bytes == 0 {
+		sc.finish(result.Err)
+		return
+	}
+	var err error
+	more := true
+	r.shard.Compute(func() {
+		for b := range batch.Split(slices.Concat(sc.reader.Slices...)) {
+			if !b.Intact() {
+				more, err = false, fmt.Errorf("%w: the batch at offset %d fails its checksum", wal.ErrDamaged, b.BaseOffset())
+				return
+			}
+			if more, err = sc.visit(b); !more {
+				return
+			}
+		}
+	}, func() {
+		if sc.from = result.Next; !more {
+			sc.finish(err)
+			return
+		}
+		r.shard.giveBack(&sc.reader)
+		sc.step()
+	})
+}
+
+func (sc *scan) finish(err error) {
+	s := sc.replica.shard
+	s.giveBack(&sc.reader)
+	s.scans.running--
+	s.startScan()
+	sc.done(err)
+}
+
+// replay loads a state machine, on a worker, from the records of one of the broker's own logs, and then calls done. The
+// node cannot serve without it, so an error stops the node.
+func (r *Replica) replay(name string, load func(key, value []byte) error, done func()) {
+	// A compaction could take a tombstone away between the reading of its key and of itself.
+	r.replaying = true
+	r.onceServing(func() {
+		r.scan(func(from id.Offset) (id.Offset, bool) { return from, true }, func(b batch.Batch) (bool, error) {
+			var loadErr error
+			err := b.Records(func(record batch.Record) bool {
+				loadErr = load(record.Key, record.Value)
+				return loadErr == nil
+			})
+			err = errors.Join(err, loadErr)
+			return err == nil, err
+		}, func(err error) {
+			switch r.replaying = false; {
+			case r.dropped || errors.Is(err, errGone):
+			case err == nil:
+				done()
+			default:
+				r.shard.Fail(fmt.Errorf("loading partition %d of %s: %w", r.log.Partition().Number, name, err))
+			}
+		})
+	})
+}

@@ -1,0 +1,114 @@
+package wal
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+
+	"millrace/shard/id"
+)
+
+// maxCleanings bounds how many past cleanings a log remembers. Forgetting one only keeps its tombstones longer.
+const maxCleanings = 64
+
+// cleaning says that each key has at most one record below an offset. at is when that became so, if it left tombstones
+// there, and otherwise zero.
+type cleaning struct {
+	below id.Offset
+	at    int64
+}
+
+// Compaction says when and how a log is compacted. Times are in milliseconds.
+type Compaction struct {
+	Limit                           id.Offset // nothing at or above it is touched
+	MinDirtyRatio                   float64
+	MinLagMs, MaxLagMs, TombstoneMs int64
+	SegmentBytes                    int64
+	// Pinned returns the last offsets of the batches that must stay, if need be with no records.
+	Pinned func() map[id.Offset]bool
+}
+
+func (l *Log) cleanPoint() id.Offset {
+	if len(l.cleanings) == 0 {
+		return 0
+	}
+	return l.cleanings[len(l.cleanings)-1].below
+}
+
+// Compact starts a compaction if one is due and the shard has none running, and reports whether it did. done follows
+// one that succeeds.
+func (l *Log) Compact(c Compaction, done func()) bool {
+	store, now := l.store, l.store.now.UnixMilli()
+	if s := l.active(); s.size > 0 && now-s.firstAge > c.MaxLagMs {
+		l.roll()
+	}
+	if store.cleaning || store.failed {
+		return false
+	}
+	job := l.planCleaning(&c, now)
+	if job == nil {
+		return false
+	}
+	store.cleaning, l.cleaning = true, true
+	l.jobs++
+	store.job(store.host.Churn, job.run, func(err error) {
+		store.cleaning, l.cleaning, l.journal.space.stale = false, false, true
+		l.jobs--
+		switch {
+		case errors.Is(err, errCancelled) || l.dropped:
+		case err != nil:
+			slog.Error("compaction failed, and the log is as it was", "topic", l.topic, "partition", l.partition.Number, "error", err)
+		default:
+			l.install(job)
+			done()
+		}
+	})
+	return true
+}
+
+func (l *Log) planCleaning(c *Compaction, now int64) *cleaner {
+	job := &cleaner{fs: l.store.fs, folder: l.folder(l.journal.dir), cancelled: &l.cancelled,
+		dirtyFrom: l.cleanPoint(), segmentBytes: c.SegmentBytes, maxKeys: int(l.store.cleanerBytes / bytesPerKey)}
+	var total, dirty int64
+	overdue := false
+	for i, s := range l.segments {
+		if !s.finished || l.endOf(i) > c.Limit || c.MinLagMs > 0 && now-s.lastAge < c.MinLagMs {
+			break
+		}
+		job.inputs, job.end = append(job.inputs, s.outline), l.endOf(i)
+		if total += s.size; job.end > job.dirtyFrom {
+			dirty += s.size
+			overdue = overdue || now-s.firstAge > c.MaxLagMs
+		}
+	}
+	for _, past := range l.cleanings {
+		if past.at != 0 && now-past.at >= c.TombstoneMs && past.below <= job.end {
+			job.horizon, overdue = past.below, true
+		}
+	}
+	if total == 0 || !overdue && (dirty == 0 || float64(dirty) < c.MinDirtyRatio*float64(total)) {
+		return nil
+	}
+	// No name is used twice in a run, as the removal of its last holder may still be to come.
+	for _, s := range l.segments {
+		l.generation = max(l.generation, s.generation)
+	}
+	l.generation++
+	job.generation, job.pinned = l.generation, c.Pinned()
+	return job
+}
+
+func (l *Log) install(job *cleaner) {
+	var cleaned []*segment
+	for _, o := range job.outputs {
+		cleaned = append(cleaned, &segment{outline: o, log: l, sealed: true, finished: true,
+			logged: o.size, issued: o.size, written: o.size, synced: o.size, allocated: o.size})
+	}
+	latest := cleaning{below: max(job.end, l.cleanPoint())}
+	if job.newTombstones {
+		latest.at = l.store.now.UnixMilli()
+	}
+	l.cleanings = slices.DeleteFunc(l.cleanings, func(c cleaning) bool { return c.at == 0 || c.below <= job.horizon })
+	l.cleanings = append(l.cleanings[max(len(l.cleanings)-maxCleanings, 0):], latest)
+	l.replace(len(job.inputs), cleaned)
+}

@@ -1,0 +1,209 @@
+package wal
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+
+	"millrace/shard/id"
+	"millrace/shard/mem"
+	"millrace/wal/batch"
+	"millrace/wal/disk"
+)
+
+const (
+	// bytesPerKey is what a key costs in the cleaner's map, growth included.
+	bytesPerKey  = 64
+	cleanerChunk = 1 << 20
+)
+
+var errCancelled = errors.New("the compaction was cancelled")
+
+// keyHash stands for a key. Its seeds are secret, so two keys collide only by a chance of 2^-128.
+type keyHash [2]uint64
+
+var keySeeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
+
+func hashKey(key []byte) keyHash {
+	return keyHash{maphash.Bytes(keySeeds[0], key), maphash.Bytes(keySeeds[1], key)}
+}
+
+// cleaner is one compaction. It runs on a worker, reads only finished segments, and writes files of new names.
+type cleaner struct {
+	fs           disk.FS
+	folder       string
+	cancelled    *atomic.Bool
+	inputs       []outline
+	dirtyFrom    id.Offset
+	end          id.Offset // records from here on are left alone; lowered if the keys do not fit in memory
+	horizon      id.Offset // tombstones below it go
+	pinned       map[id.Offset]bool
+	maxKeys      int
+	segmentBytes int64
+	generation   int32
+
+	latest        map[keyHash]id.Offset
+	outputs       []outline
+	newTombstones bool
+}
+
+func (c *cleaner) run() error {
+	if err := c.mapKeys(); err != nil {
+		return err
+	}
+	c.inputs = slices.DeleteFunc(c.inputs, func(in outline) bool { return in.base >= c.end })
+	var err error
+	for rest := c.inputs; len(rest) > 0 && err == nil; {
+		rest, err = c.rewrite(rest)
+	}
+	if err == nil {
+		err = c.fs.SyncDir(c.folder)
+	}
+	if err != nil {
+		for _, out := range c.outputs {
+			err = errors.Join(err, c.fs.Remove(filepath.Join(c.folder, out.name())))
+		}
+	}
+	return err
+}
+
+// mapKeys finds the latest offset of each key that is not yet cleaned.
+func (c *cleaner) mapKeys() error {
+	c.latest = map[keyHash]id.Offset{}
+	for i := range c.inputs {
+		if c.inputs[i].base >= c.end || i+1 < len(c.inputs) && c.inputs[i+1].base <= c.dirtyFrom {
+			continue
+		}
+		if err := c.read(&c.inputs[i], func(b batch.Batch) error {
+			if b.LastOffset() < c.dirtyFrom || b.BaseOffset() >= c.end || b.IsControl() {
+				return nil
+			}
+			// A batch that does not decode stays as it is, and supersedes only what the part before the fault does.
+			_ = b.Records(func(r batch.Record) bool {
+				if r.Key != nil {
+					c.latest[hashKey(r.Key)] = r.Offset
+				}
+				return true
+			})
+			if len(c.latest) >= c.maxKeys {
+				c.end = b.NextOffset()
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *cleaner) keep(r batch.Record) bool {
+	if r.Key == nil || c.latest[hashKey(r.Key)] > r.Offset || r.Value == nil && r.Offset < c.horizon {
+		return false
+	}
+	c.newTombstones = c.newTombstones || r.Value == nil && r.Offset >= c.dirtyFrom
+	return true
+}
+
+// filter returns what is left of a batch, or nil. The last one stays even if empty, so that readers reach the end.
+func (c *cleaner) filter(b batch.Batch) batch.Batch {
+	if b.BaseOffset() >= c.end || b.IsControl() {
+		return b
+	}
+	kept, err := b.Filter(c.keep)
+	switch {
+	case err != nil:
+		return b
+	case kept.Count() == 0 && b.NextOffset() < c.end && !c.pinned[b.LastOffset()]:
+		return nil
+	}
+	return kept
+}
+
+// rewrite filters as many of the inputs as are sure to fit into one new segment, and returns the others.
+func (c *cleaner) rewrite(inputs []outline) (rest []outline, err error) {
+	c.outputs = append(c.outputs, outline{base: inputs[0].base, generation: c.generation, maxTimestamp: -1})
+	out := &c.outputs[len(c.outputs)-1]
+	err = disk.With(c.fs, filepath.Join(c.folder, out.name()), true, func(f disk.File) error {
+		w := pageWriter{file: f, buffer: mem.Aligned(cleanerChunk)[:0]}
+		for ; len(inputs) > 0 && (out.size == 0 || out.size+inputs[0].size <= c.segmentBytes); inputs = inputs[1:] {
+			if err := c.read(&inputs[0], func(b batch.Batch) error {
+				if b = c.filter(b); b == nil {
+					return nil
+				}
+				out.account(b, inputs[0].lastAge)
+				return w.write(b)
+			}); err != nil {
+				return err
+			}
+		}
+		return errors.Join(w.flush(), f.Truncate(out.size), f.Sync())
+	})
+	return inputs, err
+}
+
+// read visits a segment's batches, each checked against its CRC so that damage is not given a fresh one.
+func (c *cleaner) read(in *outline, visit func(batch.Batch) error) error {
+	return disk.With(c.fs, filepath.Join(c.folder, in.name()), false, func(f disk.File) error {
+		for at, want := int64(0), int64(cleanerChunk); at < in.size; {
+			if c.cancelled.Load() {
+				return errCancelled
+			}
+			data, err := disk.ReadRange(f, at, min(at+want, in.size))
+			if err != nil {
+				return err
+			}
+			used := 0
+			for b := range batch.Split(data) {
+				if !b.Intact() {
+					break
+				}
+				if err := visit(b); err != nil {
+					return err
+				}
+				used += len(b)
+			}
+			switch at += int64(used); {
+			case used > 0:
+				want = cleanerChunk
+			case len(data) >= batch.HeaderSize && int64(batch.Batch(data).Size()) > want:
+				want = int64(batch.Batch(data).Size())
+			default:
+				return fmt.Errorf("%w: no intact batch at byte %d", ErrDamaged, at)
+			}
+		}
+		return nil
+	})
+}
+
+// pageWriter writes a stream of bytes in aligned pieces.
+type pageWriter struct {
+	file   disk.File
+	buffer []byte
+	at     int64
+}
+
+func (w *pageWriter) write(p []byte) error {
+	for len(p) > 0 {
+		n := min(len(p), cap(w.buffer)-len(w.buffer))
+		if w.buffer, p = append(w.buffer, p[:n]...), p[n:]; len(w.buffer) == cap(w.buffer) {
+			if err := w.flush(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *pageWriter) flush() error {
+	if len(w.buffer) == 0 {
+		return nil
+	}
+	pages := w.buffer[:mem.RoundUp(len(w.buffer))]
+	clear(pages[len(w.buffer):])
+	err := w.file.WriteAt([][]byte{pages}, w.at, false)
+	w.buffer, w.at = w.buffer[:0], w.at+int64(len(pages))
+	return err
+}

@@ -1,0 +1,279 @@
+package wal
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/bits"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+
+	"millrace/shard/clock"
+	"millrace/shard/id"
+	"millrace/shard/mem"
+	"millrace/wal/disk"
+)
+
+// recoveryCarryBytes is the most of one segment that recovery moves to the new journal rather than to the segment. One
+// long journal write is far quicker than creating and flushing thousands of files.
+const recoveryCarryBytes = 256 << 10
+
+// Options says what to open, and for how many shards. The last run may have had any other number.
+type Options struct {
+	FS     disk.FS
+	Clock  clock.Clock
+	Rand   *rand.Rand
+	Dirs   []string
+	Node   id.Node
+	Shards int
+	// Memory and MaxOpenFiles are for each shard.
+	Memory       mem.Shares
+	MaxOpenFiles int
+	ShardOf      func(id.Partition) int
+	// Restore makes a log's machine from its snapshot, to which it must keep no reference.
+	Restore func(snapshot []byte) (Machine, error)
+	// Each runs work for 0 to n-1, in parallel if it likes, and returns the errors.
+	Each func(n int, work func(i int) error) error
+}
+
+// Node is a broker's open log directories.
+type Node struct {
+	Cluster id.UUID
+	Stores  []*Store
+	locks   []io.Closer
+}
+
+// directory is a log directory on its way to being open.
+type directory struct {
+	path     string
+	manifest *manifest
+}
+
+// Open locks the log directories, recovers their logs, and moves those to new journals.
+func Open(o Options) (*Node, error) {
+	n := &Node{}
+	for range o.Shards {
+		s := &Store{fs: o.FS, clock: o.Clock, arena: mem.NewArena(), maxOpenFiles: o.MaxOpenFiles, cleanerBytes: o.Memory.Heap / 4}
+		s.tails.Limit, s.cache.Limit = o.Memory.Tails, o.Memory.Cache
+		n.Stores = append(n.Stores, s)
+	}
+	dirs, err := n.claim(&o)
+	for i := 0; err == nil && i < len(dirs); i++ {
+		if err = n.recover(&o, dirs[i], dirs); err != nil {
+			err = fmt.Errorf("log directory %s: %w", dirs[i].path, err)
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	for i, s := range n.Stores {
+		// Shards break ties between directories differently.
+		first := i % len(dirs)
+		s.journals = slices.Concat(s.journals[first:], s.journals[:first])
+	}
+	return n, nil
+}
+
+// Close frees the stores, which must be idle, and unlocks the directories.
+func (n *Node) Close() (err error) {
+	for _, s := range n.Stores {
+		s.Close()
+	}
+	for _, lock := range n.locks {
+		err = errors.Join(err, lock.Close())
+	}
+	return err
+}
+
+// claim locks the directories, checks that they are this node's and all of them, and marks the unused ones as its own.
+func (n *Node) claim(o *Options) ([]*directory, error) {
+	var dirs []*directory
+	present := map[id.UUID]string{}
+	for _, path := range o.Dirs {
+		m, err := n.lock(o, path)
+		if err == nil && m != nil && present[m.Disk] != "" {
+			err = fmt.Errorf("it is a copy of %s; take one of them out of log.dirs", present[m.Disk])
+		}
+		if err != nil {
+			return nil, fmt.Errorf("log directory %s: %w", path, err)
+		}
+		if dirs = append(dirs, &directory{path, m}); m != nil {
+			present[m.Disk] = path
+		}
+	}
+	for _, d := range dirs {
+		if d.manifest == nil {
+			continue
+		}
+		if i := slices.IndexFunc(d.manifest.Disks, func(disk id.UUID) bool { return present[disk] == "" }); i >= 0 {
+			return nil, fmt.Errorf("this node has data in a log directory (disk id %s) that is missing from log.dirs, or is empty now; mount it and list it", d.manifest.Disks[i])
+		}
+	}
+	if n.Cluster == (id.UUID{}) {
+		n.Cluster = id.NewUUID(o.Rand)
+	}
+	for _, d := range dirs {
+		if d.manifest == nil {
+			d.manifest = &manifest{Version: formatVersion, Cluster: n.Cluster, Node: o.Node, Disk: id.NewUUID(o.Rand)}
+			if err := d.manifest.write(o.FS, d.path); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return dirs, nil
+}
+
+func (n *Node) lock(o *Options, path string) (*manifest, error) {
+	if err := disk.MakeDir(o.FS, path); err != nil {
+		return nil, err
+	}
+	lock, err := o.FS.Lock(path)
+	if err != nil {
+		return nil, err
+	}
+	n.locks = append(n.locks, lock)
+	m, err := readManifest(o.FS, path)
+	switch {
+	case m == nil:
+		return nil, err
+	case m.Node != o.Node:
+		return nil, fmt.Errorf("it belongs to node %d, and node.id is %d; correct one of node.id and log.dirs", m.Node, o.Node)
+	case m.Cluster != cmp.Or(n.Cluster, m.Cluster):
+		return nil, fmt.Errorf("it belongs to cluster %s, and the directories before it to %s; correct log.dirs", m.Cluster, n.Cluster)
+	}
+	n.Cluster = m.Cluster
+	// A killed process may have replaced the manifest without flushing its name, and the older one must not come back.
+	return m, o.FS.SyncDir(path)
+}
+
+// recover moves one directory's logs to new journals. Until it replaces the manifest it leaves the old ones able to
+// recover again: it overwrites only pages that they hold, and removes nothing.
+func (n *Node) recover(o *Options, d *directory, all []*directory) error {
+	if err := disk.MakeDir(o.FS, filepath.Join(d.path, journalFolder)); err != nil {
+		return err
+	}
+	old, needed, unneeded, err := scanJournals(o.FS, d.path, d.manifest)
+	if err != nil {
+		return err
+	}
+	logs, err := replayAll(o, d.path, old)
+	if err != nil {
+		return err
+	}
+	m := *d.manifest
+	m.Salt, m.Journals, m.Disks = o.Rand.Uint64(), uint32(o.Shards), nil
+	for _, other := range all {
+		m.Disks = append(m.Disks, other.manifest.Disk)
+	}
+	journals, err := n.newJournals(o, d.path, m.Salt)
+	if err != nil {
+		return err
+	}
+	byShard := make([][]*recovered, o.Shards)
+	for _, l := range logs {
+		byShard[o.ShardOf(l.partition)] = append(byShard[o.ShardOf(l.partition)], l)
+	}
+	if err := shareFiles(o.FS, journals, unneeded); err != nil {
+		return err
+	}
+	if err := o.Each(o.Shards, func(i int) error { return journals[i].begin(byShard[i]) }); err != nil {
+		return err
+	}
+	if err := m.write(o.FS, d.path); err != nil {
+		return err
+	}
+	return errors.Join(shareFiles(o.FS, journals, needed), o.Each(len(logs), func(i int) error { return logs[i].sweep() }))
+}
+
+func replayAll(o *Options, dir string, journals []*scanned) ([]*recovered, error) {
+	var logs []*recovered
+	var inRuns int64
+	for _, j := range journals {
+		r := &replayer{fs: o.FS, dir: dir, now: o.Clock.Now().UnixMilli(), restore: o.Restore, logs: map[uint32]*recovered{}}
+		if err := j.replay(r); err != nil {
+			return nil, err
+		}
+		for _, handle := range slices.Sorted(maps.Keys(r.logs)) {
+			l := r.logs[handle]
+			logs = append(logs, l)
+			if runs := l.runs[l.active()]; runs != nil {
+				inRuns += runs[len(runs)-1].end - runs[len(runs)-1].at
+			}
+		}
+	}
+	carry := int64(recoveryCarryBytes)
+	if inRuns*int64(len(o.Dirs)) > o.Memory.Tails*int64(o.Shards)/2 {
+		carry = 0
+	}
+	return logs, o.Each(len(logs), func(i int) error { return logs[i].restoreFiles(o.FS, dir, carry) })
+}
+
+func (n *Node) newJournals(o *Options, dir string, salt uint64) ([]*journal, error) {
+	free, total, err := o.FS.Space(dir)
+	window := max(min(maxWindow, o.Memory.Heap/int64(len(o.Dirs)), total/128/int64(o.Shards)), minWindow)
+	var journals []*journal
+	for i, s := range n.Stores {
+		j := &journal{store: s, dir: dir, salt: salt, number: uint32(i), next: 1, scratch: make([]byte, 128)}
+		j.baseWindow, j.space.shards = 1<<(bits.Len64(uint64(window))-1), int64(o.Shards)
+		j.space.grant(j, free)
+		journals, s.journals = append(journals, j), append(s.journals, j)
+	}
+	return journals, err
+}
+
+// shareFiles deals old journal files out as spares, and removes those that are too many or of another size.
+func shareFiles(fs disk.FS, journals []*journal, paths []string) error {
+	for _, path := range paths {
+		j := slices.MinFunc(journals, func(a, b *journal) int { return len(a.spares) - len(b.spares) })
+		file, err := fs.Open(path, false)
+		if err != nil {
+			return err
+		}
+		f := &journalFile{path: path, file: file}
+		if size, err := file.Size(); err == nil && size == j.fileBytes() && len(j.spares) < maxSpares {
+			j.spares = append(j.spares, f)
+		} else if err := errors.Join(err, f.discard(fs)); err != nil {
+			return err
+		}
+	}
+	// A killed process may have made one of them without flushing its name.
+	return fs.SyncDir(filepath.Join(journals[0].dir, journalFolder))
+}
+
+// begin adopts recovered logs and writes their state records, then a frame that vouches for those. It blocks.
+func (j *journal) begin(logs []*recovered) error {
+	for _, l := range logs {
+		j.store.adopt(l.Log, j)
+		l.load()
+		if l.writeState(); j.building.length >= j.fileBytes()/4 {
+			if err := j.writeNow(); err != nil {
+				return err
+			}
+		}
+	}
+	if err := j.writeNow(); err != nil {
+		return err
+	}
+	return j.writeNow()
+}
+
+func (j *journal) writeNow() error {
+	j.open()
+	f := j.seal()
+	if f == nil {
+		spare, work := j.newFile()
+		if err := work(); err != nil {
+			return err
+		}
+		j.spares = append(j.spares, spare)
+		f = j.seal()
+	}
+	if err := f.op.File.WriteAt(f.op.Buffers, f.op.At, true); err != nil {
+		return fmt.Errorf("writing %s: %w", f.path, err)
+	}
+	j.arrived(f)
+	return nil
+}

@@ -1,0 +1,53 @@
+package wal
+
+import (
+	"slices"
+
+	"millrace/shard/id"
+)
+
+// Expired returns the offset below which whole segments are older than maxMs, or can go and still leave maxBytes. A
+// negative limit is none. Nothing at or above limit expires.
+func (l *Log) Expired(maxMs, maxBytes int64, limit id.Offset) id.Offset {
+	below, size, now := id.Offset(0), l.Size(), l.store.now.UnixMilli()
+	for i, s := range l.segments {
+		end := l.endOf(i)
+		old, spare := maxMs >= 0 && now-s.lastAge > maxMs, maxBytes >= 0 && size-s.size >= maxBytes
+		if end > limit || !old && !spare {
+			break
+		}
+		below, size = end, size-s.size
+	}
+	return below
+}
+
+// endOf is the offset that follows the segment at a place.
+func (l *Log) endOf(i int) id.Offset {
+	if i+1 < len(l.segments) {
+		return l.segments[i+1].base
+	}
+	return l.next
+}
+
+// Trim deletes the segments that lie wholly below a committed offset. During a compaction it leaves them for a later call.
+func (l *Log) Trim(below id.Offset) {
+	if l.cleaning {
+		return
+	}
+	if below >= l.next && l.active().size > 0 {
+		l.roll()
+	}
+	if count := l.segmentOf(below); count > 0 {
+		l.replace(count, nil)
+	}
+}
+
+// replace puts finished segments in the place of the first count, whose files go once the journal says so.
+func (l *Log) replace(count int, with []*segment) {
+	for _, s := range l.segments[:count] {
+		s.discard()
+		l.garbage = append(l.garbage, s.path())
+	}
+	l.segments, l.finished, l.hints = slices.Replace(l.segments, 0, count, with...), 0, hints{}
+	l.checkpoint()
+}

@@ -1,0 +1,184 @@
+package wal
+
+import (
+	"container/list"
+	"fmt"
+	"path/filepath"
+	"regexp"
+
+	"millrace/shard/id"
+	"millrace/shard/mem"
+	"millrace/wal/batch"
+	"millrace/wal/disk"
+)
+
+// indexInterval is the least distance between two entries of a segment's index. It is sparse enough for the indexes of
+// a terabyte to stay in 24 MB of memory, and dense enough that a seek reads no more than a fetch does.
+const indexInterval = 1 << 20
+
+// mark is an entry of the index: a batch's position and base offset, and the latest timestamp before it in the segment.
+type mark struct {
+	at        int64
+	offset    id.Offset
+	maxBefore int64
+}
+
+// outline is what a state record says of a segment.
+type outline struct {
+	base         id.Offset
+	generation   int32 // the compaction that wrote it; zero if none did
+	size         int64
+	maxTimestamp int64
+	// The earliest and the latest time by which the segment ages: see ageOf.
+	firstAge, lastAge int64
+	index             []mark
+}
+
+// segment is one file of a log. Its positions are ordered: synced <= written <= issued, and logged <= size.
+type segment struct {
+	outline
+	log *Log
+
+	logged   int64 // the journal names everything below
+	issued   int64 // handed to the file
+	written  int64 // in the file, with no gap
+	synced   int64 // on stable storage; a whole number of pages until the segment is finished
+	goal     int64 // write up to here, however little that is
+	sealed   bool
+	finished bool // sealed, cut to its size and synced
+	gone     bool // no longer part of the log
+	queued   bool // waiting for its turn to write in the background
+	writes   []*write
+
+	tail  []chunk
+	clean int // this many of the first chunks are written and kept only for readers
+
+	file      disk.File
+	allocated int64
+	users     int // operations on the file
+	working   bool
+	byUse     *list.Element
+	blocks    map[int64]*cached
+	unopened  []*cached // reads that wait for the file
+}
+
+func newSegment(l *Log, base id.Offset) *segment {
+	return &segment{log: l, outline: outline{base: base, maxTimestamp: -1}}
+}
+
+var segmentName = regexp.MustCompile(`^\d{20}(\.\d+)?\.log$`)
+
+func (o *outline) name() string {
+	if o.generation == 0 {
+		return fmt.Sprintf("%020d.log", o.base)
+	}
+	return fmt.Sprintf("%020d.%d.log", o.base, o.generation)
+}
+
+func (s *segment) path() string { return filepath.Join(s.log.folder(s.log.journal.dir), s.name()) }
+
+// ageOf is the time that counts for rolling and retention: the batch's own, or now if it has none.
+func ageOf(header batch.Batch, now int64) int64 {
+	if t := header.MaxTimestamp(); t >= 0 {
+		return t
+	}
+	return now
+}
+
+func (o *outline) account(header batch.Batch, now int64) {
+	age, lastMark := ageOf(header, now), int64(0)
+	if o.size == 0 {
+		o.firstAge = age
+	}
+	if len(o.index) > 0 {
+		lastMark = o.index[len(o.index)-1].at
+	}
+	if o.size-lastMark >= indexInterval {
+		o.index = append(o.index, mark{at: o.size, offset: header.BaseOffset(), maxBefore: o.maxTimestamp})
+	}
+	o.size += int64(header.Size())
+	o.maxTimestamp, o.lastAge = max(o.maxTimestamp, header.MaxTimestamp()), max(o.lastAge, age)
+}
+
+// writable is the end of what may go to the file without the journal's help.
+func (s *segment) writable() int64 {
+	if s.sealed {
+		return mem.RoundUp(s.size)
+	}
+	return mem.RoundDown(s.logged)
+}
+
+// safe is the position below which the file has the segment's bytes, so that memory need not.
+func (s *segment) safe() int64 {
+	if s.finished {
+		return s.size
+	}
+	return min(s.written, mem.RoundDown(s.size))
+}
+
+// work runs a job on the segment's file. There is one at a time, and failures are the journal's to judge.
+func (s *segment) work(do func() error, done func(error)) {
+	l := s.log
+	s.working = true
+	l.jobs++
+	l.store.job(l.store.host.Run, do, func(err error) {
+		s.working = false
+		l.jobs--
+		done(err)
+		s.resume()
+	})
+}
+
+// resume carries on with whatever waited for an operation on the segment.
+func (s *segment) resume() {
+	if s.gone {
+		s.closeFile()
+	}
+	s.startReads()
+	s.log.advance()
+}
+
+// opened takes the file that a job opened, and closes idle ones beyond the limit.
+func (s *segment) opened(f disk.File) {
+	store := s.log.store
+	for e := store.openFiles.Front(); e != nil && store.openFiles.Len() >= store.maxOpenFiles; {
+		idle := valueOf[*segment](e)
+		e = e.Next()
+		if !idle.queued {
+			idle.closeFile()
+		}
+	}
+	s.file, s.byUse = f, store.openFiles.PushBack(s)
+}
+
+func (s *segment) closeFile() {
+	if s.file == nil || s.users > 0 || s.working {
+		return
+	}
+	store, f := s.log.store, s.file
+	store.openFiles.Remove(s.byUse)
+	s.file, s.byUse = nil, nil
+	// A sync on a later descriptor still reports any write error, so the result of close adds nothing.
+	store.job(store.host.Run, f.Close, func(error) {})
+}
+
+// submit runs a read or write on the open file.
+func (s *segment) submit(op *disk.Op, done func(n int, err error)) {
+	store := s.log.store
+	op.File = s.file
+	s.users++
+	store.openFiles.MoveToBack(s.byUse)
+	store.submit(op, func(n int, err error) {
+		s.users--
+		done(n, err)
+		s.resume()
+	})
+}
+
+// discard takes the segment out of service. Its file is the caller's to remove.
+func (s *segment) discard() {
+	s.gone = true
+	s.dropChunks(len(s.tail))
+	s.dropCached()
+	s.closeFile()
+}
