@@ -170,8 +170,12 @@ func (r *Ring) enter(submit, wait, flags uintptr) uintptr {
 
 // Reap implements Queue.
 func (r *Ring) Reap() {
+	// The kernel finishes a bounded number at each call, and can leave the flag set when there are none.
 	for r.sqFlags.Load()&sqTaskrun != 0 {
-		r.enter(0, 0, enterGetEvents)
+		before := r.cqTail.Load()
+		if r.enter(0, 0, enterGetEvents); r.cqTail.Load() == before {
+			break
+		}
 	}
 	for head := r.cqHead.Load(); head != r.cqTail.Load(); head++ {
 		c := r.cqes[head%uint32(len(r.cqes))]
