@@ -57,8 +57,17 @@ func (l *Log) writeState() {
 }
 
 // remove deletes files that no state record names. Recovery deletes any that a crash leaves.
-func (l *Log) remove(paths []string) {
-	j, fs := l.journal, l.store.fs
+func (l *Log) remove(garbage []*segment) {
+	j, fs, again := l.journal, l.store.fs, func() { l.remove(garbage) }
+	var paths []string
+	for _, s := range garbage {
+		if s.working {
+			// The worker may be about to open the file, or to make it.
+			j.retries = append(j.retries, again)
+			return
+		}
+		paths = append(paths, s.path())
+	}
 	l.store.job(l.store.host.Run, func() error {
 		for _, path := range paths {
 			if err := fs.Remove(path); err != nil {
@@ -67,7 +76,7 @@ func (l *Log) remove(paths []string) {
 		}
 		return nil
 	}, func(err error) {
-		j.check(err, paths[0], func() { l.remove(paths) })
+		j.check(err, paths[0], again)
 		j.space.stale = true
 	})
 }

@@ -64,7 +64,7 @@ type checkpointState struct {
 	settling     bool          // segment writes are draining so that a state record can be written
 	retiring     bool          // the journal asked for that record
 	stateWritten bool          // and it is in a frame
-	garbage      []string      // files that the next state record no longer names
+	garbage      []*segment    // those that the next state record no longer names
 	jobs         int           // workers that may still touch its files
 	dropped      bool
 	onDropped    func()

@@ -46,7 +46,7 @@ func (l *Log) Trim(below id.Offset) {
 func (l *Log) replace(count int, with []*segment) {
 	for _, s := range l.segments[:count] {
 		s.discard()
-		l.garbage = append(l.garbage, s.path())
+		l.garbage = append(l.garbage, s)
 	}
 	l.segments, l.finished, l.hints = slices.Replace(l.segments, 0, count, with...), 0, hints{}
 	l.checkpoint()
