@@ -60,7 +60,6 @@ func (s *space) ranShort(j *journal, err error) {
 	}
 }
 
-func (s *space) tick() {
-	s.stale = s.stale || s.full() || s.credit != s.granted
-	s.short = false
-}
+// tick looks even if nothing was written: another user may have filled the volume, and a write that is accepted then has
+// to wait for space where it could have been refused.
+func (s *space) tick() { s.stale, s.short = true, false }
