@@ -72,10 +72,11 @@ type Conn struct {
 	waiting    bool
 	needs      *mem.Budget // what it is waiting for
 
-	out     []piece
-	copied  *bytebufferpool.ByteBuffer
-	blocked bool
-	dirty   bool
+	out      []piece
+	copied   *bytebufferpool.ByteBuffer
+	blocked  bool
+	deferred bool // it has left work until its backlog is sent
+	dirty    bool
 
 	// The last time that it moved stallBytes, or began to hold memory while waiting for its peer.
 	progressAt time.Time
@@ -111,7 +112,10 @@ func (c *Conn) wake() {
 	}
 }
 
-func (c *Conn) stopped() bool { return c.paused || c.blocked || c.closed }
+func (c *Conn) stopped() bool {
+	c.deferred = c.deferred || c.backlogged()
+	return c.paused || c.blocked || c.closed || c.deferred
+}
 
 // serve delivers the frames that have arrived.
 func (c *Conn) serve() {
@@ -122,16 +126,25 @@ func (c *Conn) serve() {
 			return
 		}
 		if c.in != nil {
-			c.start += c.deliver(c.in.Bytes[c.start:c.end], c.in)
-			if c.closed || c.start == c.end {
-				c.dropInput()
-			}
+			c.deliverKept()
 		}
 		if c.stopped() || !c.readable || !c.receive() {
 			return
 		}
 	}
 	c.schedule()
+}
+
+func (c *Conn) deliverKept() {
+	large := c.reserved != nil
+	used := c.deliver(c.in.Bytes[c.start:c.end], c.in)
+	switch c.start += used; {
+	case c.closed || c.start == c.end:
+		c.dropInput()
+	case large && used > 0:
+		// The next frame's head must not pin a large block that no budget counts any more.
+		c.keep(c.in.Bytes[c.start:c.end], 0, &c.hub.leftovers)
+	}
 }
 
 // deliver hands over the whole frames at the start of data, and returns their length.
@@ -184,11 +197,14 @@ func (c *Conn) receive() bool {
 	case h.Held.Full() && c.reserved == nil:
 		h.wait(c, &h.Held)
 		return false
-	case size > smallFrame:
+	case size > h.largestLeftover() || c.reserved != nil:
 		return c.receiveLarge(have, size)
 	}
 	// Small frames are read into memory that all connections share, so an idle one holds none.
 	block, room := h.scratch()
+	if h.leftovers.Full() {
+		room = room[:h.largestLeftover()]
+	}
 	kept := copy(room, have)
 	n := c.read(room[kept:])
 	if n == 0 {
@@ -199,7 +215,7 @@ func (c *Conn) receive() bool {
 	used := c.deliver(data, block)
 	h.scratchUsed += used
 	if rest := data[used:]; len(rest) > 0 && !c.closed {
-		c.keep(rest, len(rest))
+		c.keep(rest, 0, &h.leftovers)
 	}
 	return true
 }
@@ -218,13 +234,18 @@ func (c *Conn) receiveLarge(have []byte, size int) bool {
 			c.hub.wait(c, budget)
 			return false
 		}
-		c.keep(have, bytes)
+		c.keep(have, bytes, &c.hub.buffers)
 		c.reserved = budget
 		budget.Used += int64(len(c.in.Bytes))
 		c.progressAt, c.progress = c.hub.now, 0
 	}
 	n := c.read(c.in.Bytes[c.end:min(c.start+want, len(c.in.Bytes))])
-	c.end += n
+	if c.end += n; !c.closed && !c.readable && c.reserved.Full() {
+		// A sender that has delivered little and gone quiet gives its reservation back, and asks again when it has more.
+		if have := c.in.Bytes[c.start:c.end]; len(have) < size && len(have) <= c.hub.largestLeftover() {
+			c.keep(have, 0, &c.hub.leftovers)
+		}
+	}
 	return n > 0
 }
 
@@ -249,9 +270,9 @@ func (c *Conn) moved(n int) {
 	}
 }
 
-// keep moves unserved bytes to a new block of the connection's own.
-func (c *Conn) keep(data []byte, capacity int) {
-	block := c.hub.arena.Alloc(capacity, &c.hub.buffers)
+// keep moves unserved bytes to a new block of the connection's own, of at least the given capacity.
+func (c *Conn) keep(data []byte, capacity int, budget *mem.Budget) {
+	block := c.hub.arena.Alloc(max(capacity, len(data)), budget)
 	n := copy(block.Bytes, data)
 	c.dropInput()
 	c.in, c.start, c.end = block, 0, n

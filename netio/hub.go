@@ -32,7 +32,8 @@ type Hub struct {
 	now   time.Time
 	conns list.List
 
-	buffers     mem.Budget // every block, whatever else it counts against
+	buffers     mem.Budget // the shared blocks and the large frames', whatever else they count against
+	leftovers   mem.Budget // bytes that were read into a shared block and could not yet be served
 	firstParts  mem.Budget
 	largeFrames mem.Budget
 	unsent      mem.Budget
@@ -47,8 +48,8 @@ type Hub struct {
 
 // NewHub returns a hub that keeps its requests within about the given memory.
 func NewHub(arena *mem.Arena, bytes int64) *Hub {
-	share := mem.Budget{Limit: bytes / 4}
-	return &Hub{arena: arena, Held: share, firstParts: share, largeFrames: share, unsent: share}
+	quarter, eighth := mem.Budget{Limit: bytes / 4}, mem.Budget{Limit: bytes / 8}
+	return &Hub{arena: arena, Held: quarter, firstParts: quarter, largeFrames: quarter, leftovers: eighth, unsent: eighth}
 }
 
 // Add starts serving a socket, or closes it and returns an error.
@@ -75,6 +76,14 @@ func (h *Hub) scratch() (*mem.Block, []byte) {
 		h.scratchUsed = 0
 	}
 	return h.shared, h.shared.Bytes[h.scratchUsed:]
+}
+
+// largestLeftover is the most of a frame that a connection may hold with no reservation.
+func (h *Hub) largestLeftover() int {
+	if h.leftovers.Full() {
+		return mem.Page
+	}
+	return smallFrame
 }
 
 func (h *Hub) wait(c *Conn, needs *mem.Budget) {
@@ -121,9 +130,9 @@ func (h *Hub) Flush() (more bool) {
 func (h *Hub) Sweep(maxIdle time.Duration) {
 	h.each(func(c *Conn) {
 		switch {
-		case c.reserved != nil && c.reserved.Full() && len(h.waiting) > 0 && !c.waiting && !c.paused && c.stalled():
+		case !c.waiting && !c.paused && c.hoarding():
 			c.Close(errStalledSender)
-		case h.now.Sub(c.active) > maxIdle && (c.blocked || !c.handler.Busy()):
+		case h.now.Sub(c.active) > maxIdle && (c.blocked || c.hungUp || !c.handler.Busy()):
 			c.Close(nil)
 		}
 	})
@@ -139,6 +148,15 @@ func (h *Hub) Squeeze() {
 			c.Close(errStalledReader)
 		}
 	})
+}
+
+// hoarding reports whether the connection has stopped in mid-frame, and holds memory that others lack.
+func (c *Conn) hoarding() bool {
+	h := c.hub
+	if c.reserved != nil {
+		return c.reserved.Full() && len(h.waiting) > 0 && c.stalled()
+	}
+	return c.in != nil && len(c.in.Bytes) > mem.Page && h.leftovers.Full() && h.now.Sub(c.active) >= stallTime
 }
 
 func (c *Conn) stalled() bool { return c.hub.now.Sub(c.progressAt) >= stallTime }

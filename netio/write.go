@@ -7,8 +7,12 @@ import (
 	"github.com/valyala/bytebufferpool"
 )
 
-// maxBuffers is the kernel's IOV_MAX.
-const maxBuffers = 1024
+const (
+	// maxBuffers is the kernel's IOV_MAX.
+	maxBuffers = 1024
+	// maxBacklog is how many copied bytes a connection may queue before its next frame waits for them to be sent.
+	maxBacklog = 64 << 10
+)
 
 // piece is bytes to send, or a call to make once all before it is sent.
 type piece struct {
@@ -71,6 +75,11 @@ func (c *Conn) Writable() {
 	}
 }
 
+// backlogged keeps a run of short requests with long answers from being served all at once.
+func (c *Conn) backlogged() bool {
+	return c.copied != nil && (len(c.copied.B) >= maxBacklog || c.hub.unsent.Full())
+}
+
 func (c *Conn) flush() {
 	switch err := c.send(); {
 	case errors.Is(err, ErrWouldBlock):
@@ -80,8 +89,8 @@ func (c *Conn) flush() {
 		}
 	case err != nil:
 		c.Close(err)
-	case c.blocked:
-		c.blocked = false
+	case c.blocked || c.deferred:
+		c.blocked, c.deferred = false, false
 		c.wake()
 	}
 }

@@ -56,7 +56,7 @@ func TestNoSettingsServeLoopbackFromData(t *testing.T) {
 	same(t, "topic", *Layers{Static: b.Static}.Resolve(), Topic{
 		Delete: true, RetentionMs: 604800000, RetentionBytes: -1, SegmentBytes: 1 << 30, SegmentMs: 604800000,
 		DeleteRetentionMs: 86400000, MaxCompactionLagMs: 1<<63 - 1, MinCleanableDirtyRatio: 0.5, MinInSyncReplicas: 1,
-		Rules: batch.Rules{MaxBytes: 1048588, Codec: batch.KeepCodec, BeforeMaxMs: 1<<63 - 1, AfterMaxMs: 3600000},
+		Rules: batch.Rules{MaxBytes: 1048588, MaxRecordBytes: 2147483639, Codec: batch.KeepCodec, BeforeMaxMs: 1<<63 - 1, AfterMaxMs: 3600000},
 	})
 }
 
@@ -155,8 +155,8 @@ func TestTopicDefaultsComeFromTheStrongestLayerAndUnit(t *testing.T) {
 func TestOverridesReachTheBatchRules(t *testing.T) {
 	rules := Layers{Topic: Values{"cleanup.policy": "compact", "compression.type": "zstd", "compression.zstd.level": "7",
 		"compression.verify": "false", "message.timestamp.type": "LogAppendTime", "max.message.bytes": "9",
-		"message.timestamp.before.max.ms": "1", "message.timestamp.after.max.ms": "2"}}.Resolve().Rules
-	same(t, "rules", rules, batch.Rules{MaxBytes: 9, RequireKey: true, SkipDecode: true, Codec: batch.Zstd, Level: 7,
+		"message.timestamp.before.max.ms": "1", "message.timestamp.after.max.ms": "2", "max.decompressed.message.bytes": "8"}}.Resolve().Rules
+	same(t, "rules", rules, batch.Rules{MaxBytes: 9, MaxRecordBytes: 8, RequireKey: true, SkipDecode: true, Codec: batch.Zstd, Level: 7,
 		LogAppendTime: true, BeforeMaxMs: 1, AfterMaxMs: 2})
 	for _, name := range TopicKeys.Find("compression.type").allowed {
 		if _, ok := batch.ParseCodec(name); !ok {

@@ -47,13 +47,14 @@ func (l Layers) Resolve() *Topic {
 	codecName := l.TopicValue("compression.type")
 	codec, _ := batch.ParseCodec(codecName) // the table allows only names that it knows
 	t.Rules = batch.Rules{
-		MaxBytes:      int(number("max.message.bytes")),
-		RequireKey:    t.Compact,
-		SkipDecode:    l.TopicValue(verifyKey) == "false",
-		Codec:         codec,
-		LogAppendTime: l.TopicValue("message.timestamp.type") == "LogAppendTime",
-		BeforeMaxMs:   number("message.timestamp.before.max.ms"),
-		AfterMaxMs:    number("message.timestamp.after.max.ms"),
+		MaxBytes:       int(number("max.message.bytes")),
+		MaxRecordBytes: int(number("max.decompressed.message.bytes")),
+		RequireKey:     t.Compact,
+		SkipDecode:     l.TopicValue(verifyKey) == "false",
+		Codec:          codec,
+		LogAppendTime:  l.TopicValue("message.timestamp.type") == "LogAppendTime",
+		BeforeMaxMs:    number("message.timestamp.before.max.ms"),
+		AfterMaxMs:     number("message.timestamp.after.max.ms"),
 	}
 	if level := "compression." + codecName + ".level"; TopicKeys.Find(level) != nil {
 		t.Rules.Level = int(number(level))

@@ -12,6 +12,9 @@ func (c *Controller) CreatePartitions(req *kmsg.CreatePartitionsRequest) (*kmsg.
 	resp := &kmsg.CreatePartitionsResponse{Version: req.Version}
 	answer := func(name string, why *refusal) {
 		code, message := why.wire()
+		if code == kerr.UnknownTopicOrPartition.Code {
+			message = nil // as in Kafka
+		}
 		resp.Topics = append(resp.Topics, kmsg.CreatePartitionsResponseTopic{Topic: name, ErrorCode: code, ErrorMessage: message})
 	}
 	wanted, repeated := splitRepeats(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })

@@ -47,7 +47,7 @@ func (c *Controller) CreateTopics(req *kmsg.CreateTopicsRequest) (*kmsg.CreateTo
 	resp := &kmsg.CreateTopicsResponse{Version: req.Version}
 	fail := func(name string, why *refusal) {
 		answer := kmsg.NewCreateTopicsResponseTopic()
-		answer.Topic = name
+		answer.Topic, answer.Configs = name, []kmsg.CreateTopicsResponseTopicConfig{}
 		answer.ErrorCode, answer.ErrorMessage = why.wire()
 		resp.Topics = append(resp.Topics, answer)
 	}

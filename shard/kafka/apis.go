@@ -14,13 +14,6 @@ import (
 	"millrace/wal/batch"
 )
 
-// The limits on a request's size, besides socket.request.max.bytes. A decoded request can take 96 times its frame.
-const (
-	smallRequest = 64 << 10
-	largeRequest = 8 << 20
-	anyRequest   = 1 << 31
-)
-
 // api is a row of the dispatch table.
 type api struct {
 	min, max int16
@@ -46,26 +39,26 @@ func newTable() *table {
 		kmsg.Metadata:                {0, 13, largeRequest, serve(metadata)},
 		kmsg.OffsetCommit:            {2, 10, largeRequest, serve(offsetCommit)},
 		kmsg.OffsetFetch:             {1, 10, largeRequest, serve(offsetFetch)},
-		kmsg.FindCoordinator:         {0, 6, largeRequest, serve(findCoordinator)},
+		kmsg.FindCoordinator:         {0, 6, mediumRequest, serve(findCoordinator)},
 		kmsg.JoinGroup:               {0, 9, largeRequest, serve(joinGroup)},
 		kmsg.Heartbeat:               {0, 4, smallRequest, serve(heartbeat)},
-		kmsg.LeaveGroup:              {0, 5, largeRequest, serve(leaveGroup)},
+		kmsg.LeaveGroup:              {0, 5, mediumRequest, serve(leaveGroup)},
 		kmsg.SyncGroup:               {0, 5, largeRequest, serve(syncGroup)},
-		kmsg.DescribeGroups:          {0, 6, largeRequest, serve(describeGroups)},
+		kmsg.DescribeGroups:          {0, 6, mediumRequest, serve(describeGroups)},
 		kmsg.ListGroups:              {0, 5, smallRequest, serve(listGroups)},
 		kmsg.ApiVersions:             {0, 5, smallRequest, serve(apiVersions)},
-		kmsg.CreateTopics:            {2, 7, largeRequest, decide((*controller.Controller).CreateTopics)},
+		kmsg.CreateTopics:            {2, 7, mediumRequest, decide((*controller.Controller).CreateTopics)},
 		kmsg.DeleteTopics:            {1, 6, largeRequest, decide((*controller.Controller).DeleteTopics)},
 		kmsg.DeleteRecords:           {0, 2, largeRequest, serve(deleteRecords)},
 		kmsg.InitProducerID:          {0, 5, smallRequest, serve(initProducerID)},
 		kmsg.OffsetForLeaderEpoch:    {2, 4, largeRequest, serve(offsetForLeaderEpoch)},
 		kmsg.DescribeACLs:            {1, 3, smallRequest, serve(describeACLs)},
 		kmsg.DescribeConfigs:         {1, 4, largeRequest, describe(controller.DescribeConfigs)},
-		kmsg.AlterConfigs:            {0, 2, largeRequest, decide((*controller.Controller).AlterConfigs)},
+		kmsg.AlterConfigs:            {0, 2, mediumRequest, decide((*controller.Controller).AlterConfigs)},
 		kmsg.DescribeLogDirs:         {1, 5, largeRequest, serve(describeLogDirs)},
-		kmsg.CreatePartitions:        {0, 3, largeRequest, decide((*controller.Controller).CreatePartitions)},
-		kmsg.DeleteGroups:            {0, 3, largeRequest, serve(deleteGroups)},
-		kmsg.IncrementalAlterConfigs: {0, 1, largeRequest, decide((*controller.Controller).IncrementalAlterConfigs)},
+		kmsg.CreatePartitions:        {0, 3, mediumRequest, decide((*controller.Controller).CreatePartitions)},
+		kmsg.DeleteGroups:            {0, 3, mediumRequest, serve(deleteGroups)},
+		kmsg.IncrementalAlterConfigs: {0, 1, mediumRequest, decide((*controller.Controller).IncrementalAlterConfigs)},
 		kmsg.OffsetDelete:            {0, 0, largeRequest, serve(offsetDelete)},
 		kmsg.DescribeCluster:         {0, 2, smallRequest, serve(describeCluster)},
 		kmsg.ListConfigResources:     {0, 1, smallRequest, describe(controller.ListConfigResources)},

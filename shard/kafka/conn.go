@@ -23,7 +23,10 @@ const (
 	// maxPipelined is how many of one connection's requests may be waiting for their responses.
 	maxPipelined = 256
 	// maxInlineDecode is the largest request that is decoded on the shard rather than on a worker.
-	maxInlineDecode = 64 << 10
+	// Such a request is too short to fail checkContents.
+	maxInlineDecode = maxString
+	// maxScratch keeps one huge response from pinning its buffer for good.
+	maxScratch = 1 << 20
 )
 
 var errMalformed = errors.New("a request does not decode")
@@ -49,6 +52,12 @@ func (s *Server) Accept(socket netio.Socket, listener *config.Listener, host str
 		return &conn{Server: s, wire: wire, listener: listener, host: host}
 	}); err != nil {
 		slog.Error("a connection cannot be served", "client", host, "error", err)
+	}
+}
+
+func (s *Server) keepScratch(used []byte) {
+	if cap(used) <= maxScratch {
+		s.scratch = used
 	}
 }
 
@@ -106,6 +115,7 @@ func (c *conn) Frame(frame []byte, block *mem.Block) {
 		c.produce(h, r.Src, block)
 	default:
 		c.blocker = &call{conn: c, header: h, clientID: string(clientID), body: bytes.Clone(r.Src)}
+		c.shard.Hub.Held.Used += int64(len(r.Src))
 	}
 	c.advance()
 }
@@ -117,7 +127,7 @@ func (c *conn) advance() {
 		c.owed[count].send()
 	}
 	c.owed = slices.Delete(c.owed, 0, count)
-	if b := c.blocker; b != nil && !b.started && len(c.owed) == 0 && !c.closed {
+	if b := c.blocker; b != nil && !b.started && len(c.owed) == 0 {
 		b.start()
 	}
 	if c.blocker != nil || c.checking || len(c.owed) >= maxPipelined {
@@ -161,40 +171,51 @@ type call struct {
 	*conn
 	header
 	clientID string
-	body     []byte
+	body     []byte // counts against the hub's Held until it is decoded
 	started  bool
 	abandon  func() // if set, ends a wait when the client has gone
 }
 
 func (c *call) start() {
 	c.started = true
-	req := kmsg.RequestForKey(c.key)
-	if a := c.apis.find(c.key); c.version < a.min || c.version > a.max {
-		unsupportedAPIVersions(c)
-		return
-	}
-	req.SetVersion(c.version)
+	var req kmsg.Request
 	var err error
-	decode := func() {
-		r := kbin.Reader{Src: c.body}
-		if req.IsFlexible() {
-			kmsg.SkipTags(&r)
-		}
-		err = errors.Join(r.Complete(), req.ReadFrom(r.Src))
-	}
 	run := func() {
-		if err != nil {
-			c.wire.Close(fmt.Errorf("%w: %s version %d", errMalformed, kmsg.NameForKey(c.key), c.version))
-		} else if !c.closed {
+		c.shard.Hub.Held.Used -= int64(len(c.body))
+		switch c.body = nil; {
+		case err != nil:
+			c.wire.Close(fmt.Errorf("%w: %s version %d: %w", errMalformed, kmsg.NameForKey(c.key), c.version, err))
+		case c.closed:
+		case req == nil:
+			unsupportedAPIVersions(c)
+		default:
 			c.apis.find(c.key).serve(c, req)
 		}
 	}
-	if len(c.body) > maxInlineDecode {
-		c.shard.Compute(decode, run)
+	switch a := c.apis.find(c.key); {
+	case c.closed || c.version < a.min || c.version > a.max:
+	case len(c.body) > maxInlineDecode:
+		c.shard.Compute(func() {
+			if req, err = c.decode(); err == nil {
+				err = checkContents(req)
+			}
+		}, run)
 		return
+	default:
+		req, err = c.decode()
 	}
-	decode()
 	run()
+}
+
+func (c *call) decode() (kmsg.Request, error) {
+	req, r := kmsg.RequestForKey(c.key), kbin.Reader{Src: c.body}
+	if req.SetVersion(c.version); req.IsFlexible() {
+		kmsg.SkipTags(&r)
+	}
+	if err := r.Complete(); err != nil {
+		return nil, err
+	}
+	return req, req.ReadFrom(r.Src)
 }
 
 func (c *call) encode(dst []byte, resp kmsg.Response) []byte {
@@ -206,8 +227,9 @@ func (c *call) encode(dst []byte, resp kmsg.Response) []byte {
 
 // reply answers the request. It is called once, on the connection's shard.
 func (c *call) reply(resp kmsg.Response) {
-	c.scratch = c.encode(c.scratch[:0], resp)
-	c.wire.Write(c.scratch)
+	frame := c.encode(c.scratch[:0], resp)
+	c.wire.Write(frame)
+	c.keepScratch(frame)
 	c.finish()
 }
 

@@ -86,9 +86,6 @@ func (f *fetching) plan(entries []*fetchEntry) {
 		case !has(topic, e.number):
 			part.Code = kerr.UnknownTopicOrPartition.Code
 			continue
-		case topic.Config.Rules.Codec == batch.Zstd && f.version < 10:
-			part.Code = kerr.UnsupportedCompressionType.Code
-			continue
 		}
 		part.known = true
 		part.Read = shard.Read{Partition: id.Partition{Topic: topic.ID, Number: e.number}, Offset: e.offset, MaxBytes: int(e.maxBytes), Epoch: e.epoch, LastEpoch: e.lastEpoch}
@@ -160,8 +157,9 @@ func (f *fetching) fit() (bytes int, urgent bool) {
 	more := false
 	for i := range f.parts {
 		p := &f.parts[i]
-		if bytes > 0 && p.Bytes > min(p.MaxBytes, f.maxBytes-bytes) {
-			p.Slices, p.Bytes, p.More = nil, 0, true
+		if limit := max(min(p.MaxBytes, f.maxBytes-bytes), 0); bytes > 0 && p.Bytes > limit {
+			p.Slices, p.Bytes = batch.Prefix(p.Slices, limit)
+			p.More = true
 		}
 		bytes += p.Bytes
 		more, urgent = more || p.More, urgent || p.known && (p.Code != 0 || p.Diverged)
@@ -223,7 +221,7 @@ func (f *fetching) write(parts []*fetchPart) {
 	if from < len(frame) {
 		f.wire.Write(frame[from:])
 	}
-	f.scratch = frame
+	f.keepScratch(frame)
 }
 
 func encodeFetch(dst []byte, h header, sessionID int32, committedOnly bool, parts []*fetchPart) (frame []byte, splices []splice, spliced int) {
@@ -277,7 +275,7 @@ func (p *fetchPart) encodeHead(e *encoder, version int16, committedOnly bool) {
 	if version >= 5 {
 		e.int64(int64(p.Start))
 	}
-	if committedOnly && p.Bytes > 0 || !p.known {
+	if committedOnly && p.Code == 0 && !p.Diverged || !p.known {
 		e.length(0) // aborted transactions
 	} else {
 		e.length(-1)

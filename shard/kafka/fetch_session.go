@@ -9,6 +9,7 @@ import (
 
 	"millrace/shard/controller"
 	"millrace/shard/id"
+	"millrace/shard/meta"
 )
 
 // The session epochs that do not continue a session.
@@ -42,6 +43,7 @@ type fetchEntry struct {
 type session struct {
 	id, epoch int32
 	byID      bool
+	illegal   bool // it names what cannot be a topic, and such names can be too long to keep
 	order     []*fetchEntry
 	entries   map[fetchKey]*fetchEntry
 }
@@ -60,7 +62,7 @@ func (f *fetching) resolveSession(req *kmsg.FetchRequest) ([]*fetchEntry, int16)
 	if req.Version < 7 || req.SessionEpoch == openSession || req.SessionEpoch == noSession {
 		s = &session{byID: req.Version >= 13, epoch: 1, entries: map[fetchKey]*fetchEntry{}}
 		s.update(req)
-		wanted := req.Version >= 7 && req.SessionEpoch == openSession && len(s.order) > 0
+		wanted := req.Version >= 7 && req.SessionEpoch == openSession && len(s.order) > 0 && !s.illegal
 		if mine || wanted {
 			c.closeSession()
 		}
@@ -81,7 +83,7 @@ func (f *fetching) resolveSession(req *kmsg.FetchRequest) ([]*fetchEntry, int16)
 	s.update(req)
 	s.epoch = s.epoch%math.MaxInt32 + 1
 	switch {
-	case len(s.order) > controller.MaxPartitions:
+	case len(s.order) > controller.MaxPartitions || s.illegal:
 		c.closeSession()
 		return nil, kerr.FetchSessionIDNotFound.Code
 	case len(s.order) == 0:
@@ -101,6 +103,7 @@ func (c *conn) closeSession() {
 
 func (s *session) update(req *kmsg.FetchRequest) {
 	for _, t := range req.Topics {
+		s.illegal = s.illegal || !s.byID && meta.ValidTopicName(t.Topic) != nil
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
 			key := fetchKey{topicRef{t.Topic, t.TopicID}, p.Partition}

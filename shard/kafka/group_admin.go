@@ -17,6 +17,7 @@ import (
 
 // describeGroups serves versions 0 to 6.
 func describeGroups(c *call, req *kmsg.DescribeGroupsRequest) {
+	req.Groups = slices.DeleteFunc(req.Groups, seen[string]{}.again)
 	resp := &kmsg.DescribeGroupsResponse{Groups: make([]kmsg.DescribeGroupsResponseGroup, len(req.Groups))}
 	all := shard.NewJoin(func() { c.reply(resp) })
 	for i, name := range req.Groups {

@@ -31,14 +31,19 @@ func listOffsets(c *call, req *kmsg.ListOffsetsRequest) {
 		}
 	}
 	for _, t := range req.Topics {
-		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
-		resp.Topics = append(resp.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
-		for i, p := range t.Partitions {
-			answer := &answers[i]
+		answers := make([]kmsg.ListOffsetsResponseTopicPartition, 0, len(t.Partitions))
+		for _, p := range t.Partitions {
+			key := fetchKey{topicRef{name: t.Topic}, p.Partition}
+			times := asked[key]
+			if delete(asked, key); times == 0 {
+				continue // it has its answer
+			}
+			answers = answers[:len(answers)+1]
+			answer := &answers[len(answers)-1]
 			answer.Default()
 			answer.Partition = p.Partition
 			switch first, special := firstVersionOf[p.Timestamp]; {
-			case asked[fetchKey{topicRef{name: t.Topic}, p.Partition}] > 1:
+			case times > 1:
 				answer.ErrorCode = kerr.InvalidRequest.Code
 			case p.Timestamp < 0 && (!special || req.Version < first):
 				answer.ErrorCode = kerr.UnsupportedVersion.Code
@@ -50,6 +55,9 @@ func listOffsets(c *call, req *kmsg.ListOffsetsRequest) {
 					})
 				})
 			}
+		}
+		if len(answers) > 0 {
+			resp.Topics = append(resp.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
 		}
 	}
 	v.run(func() { c.reply(resp) })

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,6 +16,7 @@ func offsetFetch(c *call, req *kmsg.OffsetFetchRequest) {
 	if req.Version < 8 {
 		groups = []kmsg.OffsetFetchRequestGroup{onlyGroup(req)}
 	}
+	groups = withoutRepeats(groups)
 	resp := &kmsg.OffsetFetchResponse{Groups: make([]kmsg.OffsetFetchResponseGroup, len(groups))}
 	all := shard.NewJoin(func() {
 		if req.Version < 8 {
@@ -37,13 +39,32 @@ func offsetFetch(c *call, req *kmsg.OffsetFetchRequest) {
 	all.Done()
 }
 
+// withoutRepeats leaves one question about each partition of a group, and one about all of them.
+func withoutRepeats(groups []kmsg.OffsetFetchRequestGroup) []kmsg.OffsetFetchRequestGroup {
+	type groupTopic struct {
+		group string
+		topic topicRef
+	}
+	whole, partitions := seen[string]{}, map[groupTopic]seen[int32]{}
+	return slices.DeleteFunc(groups, func(g kmsg.OffsetFetchRequestGroup) bool {
+		for i, t := range g.Topics {
+			key := groupTopic{g.Group, topicRef{t.Topic, t.TopicID}}
+			if partitions[key] == nil {
+				partitions[key] = seen[int32]{}
+			}
+			g.Topics[i].Partitions = slices.DeleteFunc(t.Partitions, partitions[key].again)
+		}
+		return g.Topics == nil && whole.again(g.Group)
+	})
+}
+
 func onlyGroup(req *kmsg.OffsetFetchRequest) kmsg.OffsetFetchRequestGroup {
 	g := kmsg.NewOffsetFetchRequestGroup()
 	if g.Group = req.Group; req.Topics != nil {
 		g.Topics = []kmsg.OffsetFetchRequestGroupTopic{} // nil would ask for all
 	}
 	for _, t := range req.Topics {
-		g.Topics = append(g.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions})
+		g.Topics = append(g.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: slices.Clone(t.Partitions)})
 	}
 	return g
 }

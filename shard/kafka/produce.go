@@ -21,22 +21,24 @@ const (
 	// inlineDecodeBytes is how much one request may decompress on the shard before a worker takes over.
 	inlineDecodeBytes = 256 << 10
 	maxProduceParts   = controller.MaxPartitions
-	// maxSpareParts keeps one huge request from pinning its tables for good.
-	maxSpareParts = 1024
+	// These keep one huge request, or one burst of requests, from pinning its tables for good.
+	maxSpareParts    = 1024
+	maxSpareProduces = 4096
 )
 
 // produce is one request, from its frame to its response.
 type produce struct {
 	*conn
 	header
-	acks   int16
-	topics []produceTopic
-	parts  []producePart
-	frame  mem.Loan
-	legs   []*produceLeg // by shard
-	used   []*produceLeg
-	open   int // legs that have not reported, and one until all are sent
-	lent   int // legs that need the frame
+	acks          int16
+	inTransaction bool // it has a transactional id
+	topics        []produceTopic
+	parts         []producePart
+	frame         mem.Loan
+	legs          []*produceLeg // by shard
+	used          []*produceLeg
+	open          int // legs that have not reported, and one until all are sent
+	lent          int // legs that need the frame
 }
 
 type produceTopic struct {
@@ -48,7 +50,7 @@ type produceTopic struct {
 
 type producePart struct {
 	shard.Append
-	topic   *meta.Topic // nil if the partition is not known
+	topic   *meta.Topic // nil if it is refused before it reaches its partition
 	checked bool
 	refusal *batch.Error
 }
@@ -101,7 +103,7 @@ func (p *produce) decode(body []byte) error {
 	d := decoder{flexible: p.version >= 9}
 	d.Src = body
 	d.end()
-	d.string() // the transactional id
+	p.inTransaction = d.string() != nil
 	p.acks = d.Int16()
 	d.Int32() // the timeout, which only replication can reach
 	for n := d.length(); n > 0 && d.Ok(); n-- {
@@ -174,14 +176,18 @@ func (p *produce) check(now int64, budget int) bool {
 		rules.Now, rules.AllowZstd, rules.Budget = now, p.version >= 7, budget
 		accepted, err := batch.Accept(part.Batch, &rules)
 		if err == nil && accepted.IsTransactional() {
-			err = &batch.Error{Code: kerr.InvalidTxnState.Code, Message: "This broker does not support transactions."}
+			if err = noTransactionalID; p.inTransaction {
+				err = noTransactions
+			}
 		}
 		if err != nil {
 			var refused bool
 			if part.refusal, refused = errors.AsType[*batch.Error](err); !refused {
 				return false
 			}
-			part.Code = part.refusal.Code
+			if part.Code = part.refusal.Code; part.refusal.Early {
+				part.topic = nil
+			}
 		}
 		part.Batch, part.checked = accepted, true
 	}
@@ -240,8 +246,9 @@ func (p *produce) ready() bool { return p.open == 0 }
 func (p *produce) send() {
 	c := p.conn
 	if p.acks != 0 {
-		c.scratch = p.encode(c.scratch[:0])
-		c.wire.Write(c.scratch)
+		frame := p.encode(c.scratch[:0])
+		c.wire.Write(frame)
+		c.keepScratch(frame)
 	}
 	for i := range p.parts {
 		// With no response to carry an error, closing is how the client learns to refresh its metadata.
@@ -252,7 +259,7 @@ func (p *produce) send() {
 	for _, leg := range p.used {
 		leg.Items = leg.Items[:0]
 	}
-	if p.conn = nil; max(cap(p.parts), cap(p.topics)) <= maxSpareParts {
+	if p.conn = nil; max(cap(p.parts), cap(p.topics)) <= maxSpareParts && len(c.spareProduces) < maxSpareProduces {
 		c.spareProduces = append(c.spareProduces, p)
 	}
 }
@@ -322,4 +329,8 @@ func (part *producePart) encode(e *encoder, version int16) {
 	e.end()
 }
 
-var noRefusal batch.Error
+var (
+	noRefusal         batch.Error
+	noTransactionalID = &batch.Error{Code: kerr.TransactionalIDAuthorizationFailed.Code, Early: true}
+	noTransactions    = &batch.Error{Code: kerr.InvalidTxnState.Code, Message: "This broker does not support transactions."}
+)

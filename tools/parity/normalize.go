@@ -61,7 +61,6 @@ var identityFields = []string{
 var orderedLists = []reflect.Type{
 	reflect.TypeFor[kmsg.FetchResponseTopic](),
 	reflect.TypeFor[kmsg.FetchResponseTopicPartition](),
-	reflect.TypeFor[kmsg.ListOffsetsResponseTopicPartition](),
 	reflect.TypeFor[kmsg.OffsetForLeaderEpochResponseTopicPartition](),
 	reflect.TypeFor[kmsg.FindCoordinatorResponseCoordinator](),
 	reflect.TypeFor[kmsg.OffsetCommitResponseTopicPartition](),

@@ -69,7 +69,11 @@ func fetchLimits(s *session) {
 		for i := range req.Topics[0].Partitions {
 			req.Topics[0].Partitions[i].PartitionMaxBytes = each
 		}
-		s.ask(label, req)
+		cut := 0
+		for _, p := range first(as[*kmsg.FetchResponse](s.ask(label, req)).Topics).Partitions {
+			cut += len(p.RecordBatches) % len(b)
+		}
+		s.observe("whole batches only", cut == 0)
 	}
 	limited("partitions limited to two batches", roomy, 2*size)
 	limited("partitions limited to a byte less", roomy, 2*size-1)
@@ -98,6 +102,11 @@ func longPoll(s *session) {
 	poll("enough arrives", 0, 2000, long, s.batch(1), s.batch(1, padded(2000)))
 	poll("no minimum", 4, 0, long)
 	poll("an error", 99, 1, long)
+
+	req, began := fetch(t, 0, 0), time.Now()
+	req.MinBytes, req.MaxWaitMillis, req.Topics[0].Partitions[0].PartitionMaxBytes = roomy/2, int32(short.Milliseconds()), 1
+	s.ask("the limit is below the minimum", req)
+	s.observe("waited to the end", time.Since(began) > short*9/10)
 }
 
 func fetchSessions(s *session) {
@@ -124,6 +133,9 @@ func fetchSessions(s *session) {
 	s.ask("its error again", in(7, fetchFrom(t)))
 	s.ask("close", in(-1, fetch(t, 1, 0)))
 	s.ask("after closing", in(8, fetchFrom(t)))
+	sessionID = 0
+	sessionID = as[*kmsg.FetchResponse](s.ask("open another", in(0, fetch(t, 2, 0)))).SessionID
+	s.send(s.connect("other"), in(1, fetchFrom(t))).record("on another connection")
 }
 
 func fetchEpochs(s *session) {

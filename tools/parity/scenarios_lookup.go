@@ -17,6 +17,7 @@ var lookupScenarios = []scenario{
 	{name: "lookup/special", apis: of(kmsg.ListOffsets), run: specialTimestamps},
 	{name: "lookup/times", apis: of(kmsg.ListOffsets), run: lookUpTimes},
 	{name: "lookup/errors", apis: of(kmsg.ListOffsets), run: lookupErrors},
+	{name: "lookup/repeats", run: lookUpTwice},
 	{name: "lookup/epochs", apis: of(kmsg.OffsetForLeaderEpoch), run: lookUpEpochs},
 }
 
@@ -65,6 +66,14 @@ func lookupErrors(s *session) {
 	req := listOffsets(t.name, latest, 0, 1)
 	req.Topics[0].Partitions[0].CurrentLeaderEpoch, req.Topics[0].Partitions[1].CurrentLeaderEpoch = s.broker.epoch, s.broker.epoch+1
 	s.ask("current and future epoch", req)
+}
+
+func lookUpTwice(s *session) {
+	t, group := s.createTopic("t", 1), s.name("g")
+	s.ask("a group twice", &kmsg.DescribeGroupsRequest{Groups: []string{group, group}})
+	asked := kmsg.NewOffsetFetchRequestGroup()
+	asked.Group, asked.Topics = group, []kmsg.OffsetFetchRequestGroupTopic{{Topic: t.name, TopicID: t.id, Partitions: []int32{0, 0}}}
+	s.ask("a partition twice", &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{asked}})
 }
 
 func lookUpEpochs(s *session) {

@@ -151,6 +151,16 @@ func topicRules(s *session) {
 	s.ask("small once compressed", produce(strict, 0, s.batch(1, padded(5000), compressed(gzip))))
 	s.ask("no key on a compacted topic", produce(strict, 0, s.batch(3, func(d *draft) { d.records[0].Key, d.records[2].Key = nil, nil })))
 	s.ask("too old", produce(strict, 0, s.batch(2, later(-(48*time.Hour).Milliseconds()))))
+	const decodedLimit = 1000
+	capped := s.createTopic("capped", 1, fmt.Sprint("max.decompressed.message.bytes=", decodedLimit))
+	s.ask("a long record, uncompressed", produce(capped, 0, s.batch(1, padded(2*decodedLimit))))
+	s.ask("many short records, compressed", produce(capped, 0, s.batch(100, compressed(gzip))))
+	for _, size := range []int{decodedLimit, decodedLimit + 1} {
+		s.ask(fmt.Sprintf("a record that decodes to %d bytes", size), produce(capped, 0, s.batch(1, compressed(gzip), func(d *draft) {
+			const framing = 7 // attributes, two deltas, a null key, the value's length and no headers
+			d.records[0] = kmsg.Record{Value: make([]byte, size-framing)}
+		})))
+	}
 	stamped := s.createTopic("stamped", 1, "message.timestamp.type=LogAppendTime", "min.insync.replicas=2")
 	s.ask("log append time", withAcks(1, produce(stamped, 0, s.batch(2))))
 	s.ask("more replicas asked than exist", produce(stamped, 0, s.batch(2, compressed(gzip))))
@@ -204,4 +214,6 @@ func producerIDs(s *session) {
 	req := initProducer(-1, -1)
 	req.TransactionalID = new("")
 	s.ask("empty transactional id", req)
+	req.TransactionalID = new(s.name("transaction"))
+	s.ask("a transactional id", req)
 }

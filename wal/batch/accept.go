@@ -11,8 +11,11 @@ type Rules struct {
 	RequireKey bool // the topic is compacted
 	AllowZstd  bool // the request is version 7 or later
 
+	// MaxRecordBytes, if positive, is the most that one record of a compressed batch may decode to, after its length field.
+	MaxRecordBytes int
+
 	// SkipDecode takes compressed records on trust, and judges their timestamps by the header's latest alone. They are
-	// still decoded to find a missing max timestamp, to check keys, or to change their codec.
+	// still decoded to find a missing max timestamp, to check keys or record sizes, or to change their codec.
 	SkipDecode bool
 
 	Codec Codec // compression.type; note that the zero value is None, not KeepCodec
@@ -31,8 +34,9 @@ type Rules struct {
 // The error is ErrOverBudget or an *Error, and leaves data untouched.
 func Accept(data []byte, rules *Rules) (Batch, error) {
 	b, err := onlyBatch(data, rules)
-	if err != nil {
-		return nil, err
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		refusal.Early = true
+		return nil, refusal
 	}
 	if err := b.checkHeader(rules); err != nil {
 		return nil, err
@@ -71,6 +75,8 @@ func onlyBatch(data Batch, rules *Rules) (Batch, error) {
 		return nil, refuse(codeInvalidRecord, "message format %d is too old; send format 2", data[atMagic])
 	case size > atFlags && data.Codec() == Zstd && !rules.AllowZstd:
 		return nil, refuse(codeUnsupportedCompression, "zstd needs Produce version 7 or later")
+	case size > atFlags && data.Codec() > Zstd && !rules.AllowZstd:
+		return nil, refuse(codeUnknownServerError, "%v is unknown", data.Codec())
 	}
 	if second, err := firstSize(data[size:]); err != nil {
 		return nil, refuse(codeCorruptMessage, "after the first batch: %v", err)
@@ -118,8 +124,13 @@ func (b Batch) checkHeader(rules *Rules) error {
 
 // trusted reports whether the records may go unread.
 func (b Batch) trusted(rules *Rules) bool {
-	return rules.SkipDecode && b.Codec() != None && !rules.RequireKey && !b.IsLogAppendTime() &&
+	return rules.SkipDecode && b.Codec() != None && !rules.RequireKey && !b.capped(rules) && !b.IsLogAppendTime() &&
 		b.MaxTimestamp() != noTimestamp && rules.timely(b.MaxTimestamp())
+}
+
+// capped reports whether the rules hold b's records to less than any record may decode to.
+func (b Batch) capped(rules *Rules) bool {
+	return b.Codec() != None && rules.MaxRecordBytes > 0 && rules.MaxRecordBytes < MaxDecodedRecordBytes
 }
 
 func (r *Rules) timely(timestamp int64) bool {
@@ -142,7 +153,9 @@ func (b Batch) checkRecords(rules *Rules) (int64, error) {
 	c.open(b, rules.Budget)
 	defer c.close()
 	base, latest, stamped := b.int64At(atBaseTimestamp), int64(noTimestamp), b.IsLogAppendTime()
-	skimmable := !stamped && base > shortRange && rules.timely(base-shortRange) && rules.timely(base+shortRange)
+	capped := b.capped(rules)
+	skimmable := !stamped && base > shortRange && rules.timely(base-shortRange) && rules.timely(base+shortRange) &&
+		(!capped || rules.MaxRecordBytes >= shortRange)
 	for i := 0; ; i++ {
 		if skimmable {
 			if next, maxDelta := c.skim(i, rules.RequireKey); next > i {
@@ -151,6 +164,9 @@ func (b Batch) checkRecords(rules *Rules) (int64, error) {
 		}
 		if !c.next() {
 			break
+		}
+		if capped && c.size() > rules.MaxRecordBytes {
+			return 0, refuse(codeInvalidRecord, "record %d decodes to %d bytes, more than max.decompressed.message.bytes, %d", i, c.size(), rules.MaxRecordBytes)
 		}
 		timestamp := base + c.timestampDelta
 		if stamped {

@@ -296,3 +296,21 @@ func FuzzAcceptedBatchesCanBeRead(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlyCompressedRecordsAreHeldToTheDecodedLimit(t *testing.T) {
+	const framing = 7 // what a record with a value of 64 to 8,191 bytes needs besides
+	for _, skipDecode := range []bool{false, true} {
+		rules := defaults()
+		rules.MaxRecordBytes, rules.SkipDecode = 1000, skipDecode
+		for _, v := range []verdict{
+			{"at the limit", gzipped.batch(kmsg.Record{Value: make([]byte, 1000-framing)}), 0},
+			{"over it", gzipped.batch(kmsg.Record{Value: make([]byte, 1001-framing)}), 87},
+			{"many short ones", gzipped.batch(events(100, 50)...), 0},
+			{"uncompressed", plain.batch(kmsg.Record{Value: make([]byte, 2000)}), 0},
+		} {
+			if got := refusalOf(t, v.data, rules); got.Code != v.code {
+				t.Errorf("%s, SkipDecode %v: code %d, want %d", v.name, skipDecode, got.Code, v.code)
+			}
+		}
+	}
+}

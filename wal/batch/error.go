@@ -20,6 +20,7 @@ type Error struct {
 	Code    int16         // Kafka's error code
 	Message string        // empty where Kafka sends null
 	Records []RecordError // the first of the records at fault
+	Early   bool          // Kafka finds this fault before it looks at the partition, so its answer has no log start offset
 
 	cause string
 }

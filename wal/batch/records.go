@@ -90,6 +90,12 @@ func (c *cursor) record(b Batch) Record {
 	return Record{b.BaseOffset() + id.Offset(c.offsetDelta), timestamp, c.key.in(c.buf), c.value.in(c.buf)}
 }
 
+// size is the current record's length field.
+func (c *cursor) size() int {
+	size, _ := varint(c.buf, c.start)
+	return size
+}
+
 // next moves to the next record. After false, err tells a clean end from a broken batch.
 func (c *cursor) next() bool {
 	if c.left == 0 {
