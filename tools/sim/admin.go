@@ -1,0 +1,171 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/shard/id"
+)
+
+const (
+	groupName     = "readers"
+	alteredKey    = "max.message.bytes"
+	firstSetting  = 1 << 20
+	maxPartitions = 4
+)
+
+func succeeded(api string, code int16) {
+	require(code == 0, errWrong, "%s: %w", api, kerr.ErrorForCode(code))
+}
+
+// enrol gives the producers ids, and now and then brings in a new producer.
+func (b *boot) enrol() bool {
+	if len(b.producers) < 5 && b.chance(8) {
+		b.producers = append(b.producers, &producer{id: id.NoProducer, streams: map[*partition]*stream{}})
+	}
+	for _, p := range b.producers {
+		if p.id != id.NoProducer {
+			continue
+		}
+		resp := ask[*kmsg.InitProducerIDResponse](b, &kmsg.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1}, b.awaitWrite)
+		if resp == nil {
+			return false
+		}
+		succeeded("InitProducerId", resp.ErrorCode)
+		require(!b.producerIDs[resp.ProducerID], errLost, "producer id %d was given out twice", resp.ProducerID)
+		p.id, b.producerIDs[resp.ProducerID] = id.Producer(resp.ProducerID), true
+	}
+	return true
+}
+
+// administer makes one change, and reports whether the node is still alive.
+func (b *boot) administer() bool {
+	switch t := pick(b.rand, b.topics...); {
+	case b.volume.state != roomy && b.chance(4):
+		return b.freeDisk()
+	case b.volume.state == roomy && b.chance(60):
+		return b.fillDisk()
+	case t.state == absent:
+		return b.createTopic(t)
+	case b.chance(30):
+		return b.deleteTopic(t)
+	case b.chance(15) && len(t.partitions) < maxPartitions:
+		return b.addPartition(t)
+	case b.chance(10):
+		return b.alterConfig(t)
+	case t.policy == trimmed && !b.chance(4):
+		return b.deleteRecords(pick(b.rand, t.partitions...))
+	default:
+		return b.commitOffset(pick(b.rand, t.partitions...))
+	}
+}
+
+// change asks for a change that must succeed, and reports whether it was acknowledged.
+func change[R kmsg.Response](b *boot, req kmsg.Request, code func(R) int16) bool {
+	name := kmsg.NameForKey(req.Key())
+	b.note("%s", name)
+	resp := ask[R](b, req, b.awaitWrite)
+	if b.alive() {
+		succeeded(name, code(resp))
+		b.counts[adminChanges]++
+	}
+	return b.alive()
+}
+
+func (b *boot) createTopic(t *topic) bool {
+	t.state, t.segmentBytes = creating, pick(b.rand, 16<<10, 256<<10, 400<<10, 1<<20, 4<<20)
+	t.width.asked, t.setting = int64(1+b.rand.IntN(2)), rising{firstSetting, firstSetting}
+	t.width.confirmed = t.width.asked
+	want := kmsg.CreateTopicsRequestTopic{Topic: t.name, NumPartitions: int32(t.width.asked), ReplicationFactor: 1}
+	set := func(key, value string) {
+		want.Configs = append(want.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
+	}
+	set("internal.segment.bytes", fmt.Sprint(t.segmentBytes))
+	set("segment.ms", pick(b.rand, "2000", "20000", "1000000"))
+	set(alteredKey, fmt.Sprint(firstSetting))
+	switch t.policy {
+	case sized:
+		set("retention.bytes", fmt.Sprint(retainedBytes))
+	case aged:
+		set("retention.ms", fmt.Sprint(retainedTime.Milliseconds()))
+	case compacted:
+		set("cleanup.policy", "compact")
+	}
+	req := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 30_000, Topics: []kmsg.CreateTopicsRequestTopic{want}}
+	return change(b, req, func(r *kmsg.CreateTopicsResponse) int16 {
+		t.state, t.id = present, r.Topics[0].TopicID
+		t.widen(int(t.width.asked), 0)
+		return r.Topics[0].ErrorCode
+	})
+}
+
+func (b *boot) deleteTopic(t *topic) bool {
+	t.state = deleting
+	req := &kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: 30_000, TopicNames: []string{t.name}}
+	return change(b, req, func(r *kmsg.DeleteTopicsResponse) int16 {
+		b.forget(t)
+		return r.Topics[0].ErrorCode
+	})
+}
+
+// forget frees a topic's name. Requests that are in flight still refer to the old incarnation.
+func (l *ledger) forget(t *topic) {
+	l.topics[slices.Index(l.topics, t)] = &topic{name: t.name, policy: t.policy}
+}
+
+func (b *boot) addPartition(t *topic) bool {
+	t.width.asked++
+	req := &kmsg.CreatePartitionsRequest{Version: 3, TimeoutMillis: 30_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: t.name, Count: int32(t.width.asked)}}}
+	return change(b, req, func(r *kmsg.CreatePartitionsResponse) int16 {
+		t.width.confirmed = t.width.asked
+		t.widen(int(t.width.asked), 0)
+		return r.Topics[0].ErrorCode
+	})
+}
+
+func (b *boot) alterConfig(t *topic) bool {
+	t.setting.asked++
+	req := &kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name,
+		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: alteredKey, Value: new(fmt.Sprint(t.setting.asked))}},
+	}}}
+	return change(b, req, func(r *kmsg.IncrementalAlterConfigsResponse) int16 {
+		t.setting.confirmed = t.setting.asked
+		return r.Resources[0].ErrorCode
+	})
+}
+
+func (b *boot) deleteRecords(p *partition) bool {
+	below := int64(pick(b.rand, len(p.log), b.rand.IntN(len(p.log)+1)))
+	p.start.asked = max(p.start.asked, below)
+	req := &kmsg.DeleteRecordsRequest{Version: 2, TimeoutMillis: 30_000, Topics: []kmsg.DeleteRecordsRequestTopic{{
+		Topic: p.topic.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.number, Offset: below}},
+	}}}
+	return change(b, req, func(r *kmsg.DeleteRecordsResponse) int16 {
+		answer := r.Topics[0].Partitions[0]
+		require(answer.ErrorCode != kerr.OffsetOutOfRange.Code, errLost, "%s no longer reaches offset %d", p, below)
+		if answer.ErrorCode == 0 {
+			p.start.confirmed = max(p.start.confirmed, below)
+			p.start.observe("start offset", p, answer.LowWatermark)
+		}
+		return answer.ErrorCode
+	})
+}
+
+func (b *boot) commitOffset(p *partition) bool {
+	if !b.hasOffsets && !change(b, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: groupName}, func(r *kmsg.FindCoordinatorResponse) int16 { return r.ErrorCode }) {
+		return false
+	}
+	b.hasOffsets = true
+	p.commit.asked++
+	req := &kmsg.OffsetCommitRequest{Version: 8, Group: groupName, Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{{
+		Topic: p.topic.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: p.number, Offset: p.commit.asked, LeaderEpoch: -1}},
+	}}}
+	return change(b, req, func(r *kmsg.OffsetCommitResponse) int16 {
+		p.commit.confirmed = p.commit.asked
+		return r.Topics[0].Partitions[0].ErrorCode
+	})
+}

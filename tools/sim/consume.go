@@ -1,0 +1,182 @@
+package main
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/shard/id"
+	"millrace/wal/batch"
+)
+
+const maxReaders = 2
+
+func (b *boot) newFetch() *kmsg.FetchRequest {
+	req := kmsg.NewPtrFetchRequest()
+	req.Version, req.SessionEpoch, req.MaxBytes = 13, -1, pick[int32](b.rand, 1<<16, 1<<20, math.MaxInt32)
+	return req
+}
+
+func (b *boot) addFetch(req *kmsg.FetchRequest, p *partition, from id.Offset) {
+	want := kmsg.NewFetchRequestTopicPartition()
+	want.Partition, want.FetchOffset, want.PartitionMaxBytes = p.number, int64(from), pick[int32](b.rand, 1, 1<<16, 1<<20, 1<<20)
+	req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: p.topic.id, Partitions: []kmsg.FetchRequestTopicPartition{want}})
+}
+
+// position is where a fetch reads from, and how long the log was known to be when it was sent.
+type position struct {
+	partition *partition
+	from, end id.Offset
+}
+
+// consume sends a fetch that mostly follows the partitions' ends, unless enough are in flight.
+func (b *boot) consume(partitions []*partition) {
+	b.readers = slices.DeleteFunc(b.readers, func(c *client) bool { return c.closed })
+	if len(b.readers) < maxReaders {
+		b.readers = append(b.readers, b.connect())
+	}
+	c := pick(b.rand, b.readers...)
+	if len(c.pending) > 0 {
+		return
+	}
+	req, positions := b.newFetch(), map[id.Partition]position{}
+	req.MinBytes, req.MaxWaitMillis = 1, pick[int32](b.rand, 0, 500)
+	for _, p := range partitions {
+		if b.chance(8) {
+			p.cursor = id.Offset(b.rand.IntN(len(p.log) + 1))
+		}
+		b.addFetch(req, p, p.cursor)
+		positions[id.Partition{Topic: p.topic.id, Number: p.number}] = position{p, p.cursor, p.end()}
+	}
+	send(c, req, func(resp *kmsg.FetchResponse) {
+		for i := 0; resp != nil && i < len(resp.Topics); i++ {
+			for _, answer := range resp.Topics[i].Partitions {
+				at := positions[id.Partition{Topic: resp.Topics[i].TopicID, Number: answer.Partition}]
+				if at.partition.cursor = b.fetched(at, &answer, func(batch.Record) {}); answer.ErrorCode != 0 {
+					at.partition.cursor = at.partition.end()
+				}
+			}
+		}
+	})
+}
+
+// fetched checks one partition of a fetch, and returns the next offset to read.
+func (b *boot) fetched(at position, answer *kmsg.FetchResponseTopicPartition, visit func(batch.Record)) id.Offset {
+	switch p, code := at.partition, answer.ErrorCode; {
+	case code == kerr.OffsetOutOfRange.Code:
+		expires := p.topic.policy == sized || p.topic.policy == aged
+		require(expires || int64(at.from) < p.start.asked, errLost, "%s no longer has offset %d", p, at.from)
+	case code == kerr.KafkaStorageError.Code:
+		require(b.end == ioErrors, errLost, "%s cannot be read from offset %d", p, at.from)
+	case code != 0:
+		b.excuse(p, "Fetch", code)
+	default:
+		next := p.read(at.from, answer.RecordBatches, func(r batch.Record) {
+			b.counts[recordsRead]++
+			visit(r)
+		})
+		require(id.Offset(answer.HighWatermark) >= max(at.end, next), errLost, "%s reached offset %d, and now ends at %d", p, max(at.end, next), answer.HighWatermark)
+		return next
+	}
+	return at.from
+}
+
+// audit reads every partition through.
+func (b *boot) audit() bool {
+	for _, p := range b.live() {
+		began := b.clock.Now()
+		latest, ok := b.readAll(p)
+		if !ok {
+			return false
+		}
+		// A reader that is slower than that may miss a tombstone.
+		if p.topic.policy == compacted && b.clock.Now().Sub(began) < tombstoneLife {
+			b.checkKeys(p, latest)
+		}
+	}
+	return true
+}
+
+// readAll reads a partition from its start to its end, and returns the last offset of each key.
+func (b *boot) readAll(p *partition) (latest map[string]id.Offset, ok bool) {
+	from, ok := b.findStart(p)
+	latest, size := map[string]id.Offset{}, 0
+	for idle := 0; ok; {
+		req, at := b.newFetch(), position{p, from, p.end()}
+		b.addFetch(req, p, from)
+		resp := ask[*kmsg.FetchResponse](b, req, b.await)
+		if resp == nil {
+			return nil, false
+		}
+		answer := &resp.Topics[0].Partitions[0]
+		from = b.fetched(at, answer, func(r batch.Record) { latest[string(r.Key)] = r.Offset })
+		size += len(answer.RecordBatches)
+		switch {
+		case answer.ErrorCode == kerr.OffsetOutOfRange.Code:
+			from, ok = b.findStart(p)
+			require(!ok || from > at.from, errLost, "%s has no offset %d, which is not before its start", p, at.from)
+		case answer.ErrorCode == 0 && from == id.Offset(answer.HighWatermark):
+			require(p.topic.policy != sized || p.start.confirmed == 0 || size >= retainedBytes, errLost, "retention left %s only %d bytes", p, size)
+			return latest, true
+		case from == at.from:
+			idle++
+			require(idle < 100, errStalled, "%s returns nothing at offset %d, below its end", p, from)
+		}
+	}
+	return nil, false
+}
+
+func (b *boot) findStart(p *partition) (id.Offset, bool) {
+	const earliest = -2
+	resp := ask[*kmsg.ListOffsetsResponse](b, &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
+		Topic: p.topic.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: p.number, CurrentLeaderEpoch: -1, Timestamp: earliest}},
+	}}}, b.await)
+	if resp == nil {
+		return 0, false
+	}
+	answer := resp.Topics[0].Partitions[0]
+	succeeded("ListOffsets", answer.ErrorCode)
+	if p.topic.policy == sized || p.topic.policy == aged {
+		p.start.asked = math.MaxInt64
+	}
+	p.start.observe("start offset", p, answer.Offset)
+	for _, s := range p.log[:min(answer.Offset, int64(p.end()))] {
+		if p.topic.policy == aged && s != nil && s.bytes.MaxTimestamp() > b.clock.Now().Add(-retainedTime).UnixMilli() {
+			require(false, errLost, "retention took offset %d of %s too soon", s.base, p)
+		}
+	}
+	return id.Offset(answer.Offset), true
+}
+
+// checkKeys compares the last record that a reader found of each key with the last that is known to have been written.
+func (b *boot) checkKeys(p *partition, found map[string]id.Offset) {
+	written, mayBeDeleted := map[string]id.Offset{}, map[string]bool{}
+	for at, s := range p.log {
+		if s != nil {
+			written[string(s.records[id.Offset(at)-s.base].Key)] = id.Offset(at)
+		}
+	}
+	for _, s := range p.sent {
+		for _, r := range s.records {
+			// Such a tombstone may have done its work, and gone, with nobody told.
+			if s.base == id.NoOffset && r.Value == nil {
+				mayBeDeleted[string(r.Key)] = true
+			}
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(written)) {
+		at := written[key]
+		s := p.log[at]
+		switch last, ok := found[key]; {
+		case ok:
+			require(last == at, errLost, "%s: key %s is back at offset %d, from %d", p, key, last, at)
+		case !mayBeDeleted[key]:
+			old := s.bytes.MaxTimestamp() <= b.clock.Now().Add(-tombstoneLife).UnixMilli()
+			require(s.records[at-s.base].Value == nil && old, errLost, "%s: key %s, last at offset %d, is gone", p, key, at)
+			b.counts[tombstonesGone]++
+		}
+	}
+}
