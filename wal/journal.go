@@ -135,6 +135,7 @@ func (j *journal) flush() {
 		j.waiting = j.waiting[1:]
 	}
 	j.recycleBelow(j.durableOldest)
+	j.markEnd()
 	j.space.watch(j)
 	j.keepSpare()
 	j.retireOldLogs()

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"millrace/shard/mem"
 	"millrace/wal/disk"
 )
 
@@ -34,6 +35,8 @@ type journalFiles struct {
 	baseWindow int64
 	made       int
 	making     bool
+	ended      int // this many of the first files have their end mark
+	ending     bool
 }
 
 func (j *journal) fileBytes() int64 { return min(j.baseWindow/4, maxFileBytes) }
@@ -42,9 +45,9 @@ func (j *journal) fileBytes() int64 { return min(j.baseWindow/4, maxFileBytes) }
 func (j *journal) window() int64 { return max(j.baseWindow, 4*j.stateBytes) }
 
 // place returns where the next frame goes, or nil if that needs a file that is not ready. A frame larger than a file
-// has one to itself, and extends it.
+// has one to itself, and extends it. Otherwise a page is left for the end mark.
 func (j *journal) place(bytes int64) (file *journalFile, at int64) {
-	if len(j.files) == 0 || j.files[len(j.files)-1].used+bytes > j.fileBytes() {
+	if len(j.files) == 0 || j.files[len(j.files)-1].used+bytes >= j.fileBytes() {
 		if len(j.spares) == 0 {
 			return nil, 0
 		}
@@ -95,14 +98,33 @@ func (j *journal) keepSpare() {
 	})
 }
 
+// markEnd writes a header with no frame at the end of a file, once the next file holds a durable frame. It vouches for
+// that frame, so that a journal whose newest file is lost cannot pass for a shorter one.
+func (j *journal) markEnd() {
+	if j.ending || j.ended+1 >= len(j.files) || j.files[j.ended+1].first > j.durable {
+		return
+	}
+	f, page := j.files[j.ended], j.store.arena.Alloc(mem.Page, &j.store.frames)
+	clear(page.Bytes)
+	(&header{salt: j.salt, journal: j.number, watermark: j.durable, length: headerSize}).put(page.Bytes)
+	j.ending = true
+	j.store.submit(&disk.Op{File: f.file, At: f.used, Buffers: [][]byte{page.Bytes}, Write: true, Sync: true}, func(_ int, err error) {
+		page.Release()
+		// On a full disk the mark is left out, as it must not keep the file from being recycled.
+		j.check(err, f.path, func() {})
+		j.ending = false
+		j.ended++
+	})
+}
+
 // recycleBelow frees the files that hold only frames before oldest.
 func (j *journal) recycleBelow(oldest uint64) {
-	for len(j.files) > 1 && j.files[1].first <= oldest {
+	for ; j.ended > 0 && j.files[1].first <= oldest; j.ended-- {
 		f := j.files[0]
 		j.files = slices.Delete(j.files, 0, 1)
 		j.liveBytes -= f.used
 		// While the journal is in use its files come free in bursts, and are all needed again before the next.
-		if f.used <= j.fileBytes() && (len(j.spares) < maxSpares || int64(len(j.files)+len(j.spares))*j.fileBytes() < j.window()*3/2) {
+		if f.used < j.fileBytes() && (len(j.spares) < maxSpares || int64(len(j.files)+len(j.spares))*j.fileBytes() < j.window()*3/2) {
 			j.spares = append(j.spares, f)
 			continue
 		}

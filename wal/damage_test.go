@@ -1,0 +1,65 @@
+package wal
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"millrace/shard/mem"
+)
+
+// filled returns a stopped rig with a finished segment, an active one with direct writes, and several journal files.
+func filled(t *testing.T) (r *rig, files []*journalFile) {
+	r = newRig(t)
+	for range 7 {
+		r.append(200 << 10)
+	}
+	for range 12 {
+		r.append(30 << 10)
+	}
+	r.stop()
+	if files = r.log.journal.files; len(files) < 3 || len(r.log.segments) != 2 {
+		t.Fatalf("the rig has %d journal files and %d segments", len(files), len(r.log.segments))
+	}
+	return r, files
+}
+
+func TestUndamagedLogComesBackWhole(t *testing.T) {
+	r, _ := filled(t)
+	r.must(r.open())
+	if got := r.store.Logs()[0].Next(); got != r.log.Next() {
+		t.Errorf("the log ends at %d, and ended at %d", got, r.log.Next())
+	}
+	r.must(r.node.Close())
+}
+
+func TestDamageRefusesTheStart(t *testing.T) {
+	type harm func(r *rig, files []*journalFile)
+	newest := func(files []*journalFile) string { return files[len(files)-1].path }
+	cases := map[string]harm{
+		"a bit of an older file's frame":          func(r *rig, files []*journalFile) { r.flipBit(files[1].path, 2*mem.Page) },
+		"a bit of the newest file's first header": func(r *rig, files []*journalFile) { r.flipBit(newest(files), 20) },
+		"a bit of the newest file's first record": func(r *rig, files []*journalFile) { r.flipBit(newest(files), headerSize+1) },
+		"no oldest journal file":                  func(r *rig, files []*journalFile) { r.must(r.fs.Remove(files[0].path)) },
+		"no middle journal file":                  func(r *rig, files []*journalFile) { r.must(r.fs.Remove(files[1].path)) },
+		"no newest journal file":                  func(r *rig, files []*journalFile) { r.must(r.fs.Remove(newest(files))) },
+		"no journal folder":                       func(r *rig, _ []*journalFile) { r.must(r.fs.Remove(filepath.Join(testDir, journalFolder))) },
+		"no partition folder":                     func(r *rig, _ []*journalFile) { r.must(r.fs.Remove(r.log.folder(testDir))) },
+	}
+	for i := range 2 {
+		cases[fmt.Sprint("no segment ", i)] = func(r *rig, _ []*journalFile) { r.must(r.fs.Remove(r.log.segments[i].path())) }
+	}
+	for name, harm := range cases {
+		t.Run(name, func(t *testing.T) {
+			r, files := filled(t)
+			harm(r, files)
+			// A refused start must not destroy the evidence.
+			for range 2 {
+				if err := r.open(); !errors.Is(err, ErrDamaged) {
+					t.Fatalf("the start gave %v", err)
+				}
+			}
+		})
+	}
+}

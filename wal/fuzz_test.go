@@ -1,0 +1,50 @@
+package wal
+
+import (
+	"testing"
+
+	"millrace/raftlite"
+	"millrace/shard/mem"
+	"millrace/wal/batch"
+)
+
+func FuzzFrames(f *testing.F) {
+	frame := make([]byte, headerSize)
+	(&header{salt: 7, seq: 1, length: headerSize}).put(frame)
+	f.Add(frame)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		h, ok := parseHeader(data)
+		if ok {
+			again := make([]byte, headerSize)
+			if h.put(again); string(again) != string(data[:headerSize]) {
+				t.Fatalf("header %x is written back as %x", data[:headerSize], again)
+			}
+		}
+		j := &scanned{frames: map[uint64][]byte{}}
+		if collectFrames(data, h.salt, []*scanned{j}); len(j.frames) > mem.RoundUp(len(data))/mem.Page {
+			t.Fatalf("%d bytes hold %d frames", len(data), len(j.frames))
+		}
+	})
+}
+
+func FuzzRecords(f *testing.F) {
+	r := newRig(f)
+	f.Add(appendState(nil, r.log))
+	r.stop()
+	f.Add(appendControl(appendVote(nil, 1, raftlite.Fresh), 1, []byte("control")))
+	f.Add(append(appendInline(nil, 1, 0, 3), "run"...))
+	headers := make([]byte, batch.HeaderSize)
+	f.Add(append(appendDirect(nil, 1, &direct{to: mem.Page, headers: headers}), headers...))
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		records, err := parseRecords(payload)
+		if err != nil {
+			return
+		}
+		// No record ends where a shorter one could, so a frame that is cut short never passes for the whole.
+		if len(payload) > 0 {
+			if shorter, err := parseRecords(payload[:len(payload)-1]); err == nil {
+				t.Fatalf("%d records decode, and %d without the last byte", len(records), len(shorter))
+			}
+		}
+	})
+}
