@@ -20,7 +20,7 @@ func TestStalledSendersNeitherStarveOthersNorPassTheBudget(t *testing.T) {
 		"most of a small frame":      {[][]byte{claim(smallFrame-prefixSize, smallFrame-100)}, 0},
 		"half a large frame":         {[][]byte{claim(1<<20, 1<<19)}, 0},
 		"past the first part":        {[][]byte{claim(7<<20, firstReservation+10)}, 8 << 20},
-		"a head after a large frame": {[][]byte{append(claim(200_000, 200_000), 0, 0)}, 0},
+		"a head after a large frame": {[][]byte{append(claim(600_000, 600_000), 0, 0)}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

@@ -21,6 +21,10 @@ const (
 	offsetsUseTopicIDs = 10
 )
 
+// maxCommitBytes is the most that one commit's records may take, whatever the offsets topic allows. Each repeats the
+// group's id, so they can be thousands of times as long as their request.
+const maxCommitBytes = 16 << 20
+
 // staged is one partition of an OffsetCommit on its way to the log.
 type staged struct {
 	topic  string
@@ -135,6 +139,13 @@ func (g *group) writeCommits(commits []staged, done func()) {
 	size := 0
 	for i := range commits {
 		size += offsetRecordOverhead + len(g.id) + len(commits[i].topic) + len(commits[i].commit.metadata)
+	}
+	if size > maxCommitBytes {
+		for _, s := range commits {
+			s.answer.ErrorCode = clientCode(kerr.MessageTooLarge.Code)
+		}
+		done()
+		return
 	}
 	buf, records := make([]byte, 0, size), make([]batch.Record, len(commits))
 	for i := range commits {

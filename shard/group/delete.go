@@ -73,6 +73,7 @@ func (c *Coordinator) OffsetDelete(now time.Time, _ Client, req *kmsg.OffsetDele
 }
 
 func (g *group) deletable(topics []kmsg.OffsetDeleteRequestTopic) (answers []kmsg.OffsetDeleteResponseTopic, doomed []*slot) {
+	named := map[*slot]bool{}
 	for _, rt := range topics {
 		t, answer := g.c.topics.Topic(rt.Topic), kmsg.OffsetDeleteResponseTopic{Topic: rt.Topic}
 		for _, p := range rt.Partitions {
@@ -82,8 +83,8 @@ func (g *group) deletable(topics []kmsg.OffsetDeleteRequestTopic) (answers []kms
 				code = kerr.UnknownTopicOrPartition.Code
 			case g.mayConsume(rt.Topic):
 				code = kerr.GroupSubscribedToTopic.Code
-			case s != nil:
-				doomed = append(doomed, s)
+			case s != nil && !named[s]:
+				doomed, named[s] = append(doomed, s), true
 			}
 			answer.Partitions = append(answer.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
 		}

@@ -130,11 +130,11 @@ func (s *session) update(req *kmsg.FetchRequest) {
 // rotate moves the partitions that were served to the back, so that under a byte limit each gets its turn.
 func (s *session) rotate() {
 	var served []*fetchEntry
-	rest := slices.DeleteFunc(s.order, func(e *fetchEntry) bool {
+	s.order = slices.DeleteFunc(s.order, func(e *fetchEntry) bool {
 		if e.served {
 			served = append(served, e)
 		}
 		return e.served
 	})
-	s.order = append(rest, served...)
+	s.order = append(s.order, served...)
 }

@@ -6,10 +6,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -43,6 +45,24 @@ func TestRepeatsAreAnsweredOnce(t *testing.T) {
 	some := ask[*kmsg.OffsetFetchResponse](c, &kmsg.OffsetFetchRequest{Version: 7, Group: "g",
 		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: topic, Partitions: make([]int32, repeats)}}})
 	same(t, "offsets fetched", len(some.Topics[0].Partitions), 1)
+}
+
+func TestALongGroupIDIsNotCopiedForEveryRepeat(t *testing.T) {
+	const repeats = 10_000 // 300 MB of keys
+	_, c := start(t, 1)
+	c.makeGroup()
+	req := commit("")
+	req.Group = strings.Repeat("g", 30_000)
+	ask[*kmsg.OffsetCommitResponse](c, req)
+	req.Topics[0].Partitions = slices.Repeat(req.Topics[0].Partitions, repeats)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	same(t, "the code of OffsetCommit", ask[*kmsg.OffsetCommitResponse](c, req).Topics[0].Partitions[0].ErrorCode, kerr.UnknownServerError.Code)
+	same(t, "the code of OffsetDelete", ask[*kmsg.OffsetDeleteResponse](c, &kmsg.OffsetDeleteRequest{Group: req.Group,
+		Topics: []kmsg.OffsetDeleteRequestTopic{{Topic: topic, Partitions: make([]kmsg.OffsetDeleteRequestTopicPartition, repeats)}}}).ErrorCode, 0)
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 30<<20 {
+		t.Errorf("%d bytes were allocated", after.TotalAlloc-before.TotalAlloc)
+	}
 }
 
 // fill gives every field a value that is likely to mean something to the broker.
