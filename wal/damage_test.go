@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"millrace/shard/mem"
+	"millrace/wal/disk"
 )
 
 // filled returns a stopped rig with a finished segment, an active one with direct writes, and several journal files.
@@ -62,4 +63,36 @@ func TestDamageRefusesTheStart(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestStartsOnAVolumeWithNoFreeSpace(t *testing.T) {
+	r, _ := filled(t)
+	for range 3 {
+		free, total, _ := r.fs.Space(testDir)
+		r.fs.Resize(total - free)
+		r.must(r.open())
+		if l := r.store.Logs()[0]; l.Next() != r.log.Next() || !l.Full() {
+			t.Errorf("the log ends at %d, not %d, or takes appends", l.Next(), r.log.Next())
+		}
+		r.must(r.node.Close())
+	}
+}
+
+// A state record that nothing vouches for may yet be taken for a torn one, and recovery would then need the files.
+func TestTrimmedFileStaysUntilItsStateIsVouchedFor(t *testing.T) {
+	r := newRig(t)
+	r.append(600 << 10)
+	r.append(600 << 10)
+	path := r.log.segments[0].path()
+	exists := func() bool { return disk.With(r.fs, path, false, func(disk.File) error { return nil }) == nil }
+	r.log.Trim(1)
+	for j := r.log.journal; exists(); r.jobs = r.jobs[1:] {
+		if r.store.Flush(r.store.now); len(r.jobs) == 0 {
+			t.Fatal("the file is never removed")
+		}
+		if r.jobs[0](); !exists() && j.vouched < r.log.stateSeq {
+			t.Fatalf("the file went when frame %d was vouched for, and the state is in %d", j.vouched, r.log.stateSeq)
+		}
+	}
+	r.stop()
 }

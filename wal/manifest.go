@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"millrace/shard/id"
+	"millrace/shard/mem"
 	"millrace/wal/disk"
 )
 
@@ -84,5 +85,12 @@ func (m *manifest) write(fs disk.FS, dir string) error {
 	if err := fs.Rename(temp, filepath.Join(dir, manifestName)); err != nil {
 		return err
 	}
-	return fs.SyncDir(dir)
+	if err := fs.SyncDir(dir); err != nil {
+		return err
+	}
+	// The next start then needs no free space for its manifest.
+	if err := disk.With(fs, temp, true, func(f disk.File) error { return f.Allocate(0, mem.Page) }); !disk.IsShortage(err) {
+		return err
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"millrace/shard/clock"
 	"millrace/shard/id"
@@ -65,6 +66,9 @@ func Open(o Options) (*Node, error) {
 		if err = n.recover(&o, dirs[i], dirs); err != nil {
 			err = fmt.Errorf("log directory %s: %w", dirs[i].path, err)
 		}
+	}
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		err = fmt.Errorf("%w; no data is harmed: free space on that volume, up to 3%% of it, and start again", err)
 	}
 	if err != nil {
 		return nil, errors.Join(err, n.Close())

@@ -37,10 +37,13 @@ func scanJournals(fs disk.FS, dir string, m *manifest) (journals []*scanned, nee
 		return nil, nil, nil, err
 	}
 	scan := func(path string) error {
-		needed = append(needed, path)
 		return disk.With(fs, path, false, func(f disk.File) error {
 			data, err := readAll(f)
-			collectFrames(data, m.Salt, journals)
+			if collectFrames(data, m.Salt, journals) {
+				needed = append(needed, path)
+			} else {
+				unneeded = append(unneeded, path)
+			}
 			return err
 		})
 	}
@@ -83,14 +86,15 @@ func firstHeader(fs disk.FS, path string) (h header, ok bool, err error) {
 }
 
 // collectFrames looks for a frame at every page that no intact frame covers. What a header says of earlier frames is
-// true even if its own records are torn.
-func collectFrames(data []byte, salt uint64, journals []*scanned) {
+// true even if its own records are torn. It reports whether it found any header.
+func collectFrames(data []byte, salt uint64, journals []*scanned) (found bool) {
 	for at := 0; at < len(data); at += mem.Page {
 		h, ok := parseHeader(data[at:])
 		if !ok || h.salt != salt || int(h.journal) >= len(journals) {
 			continue
 		}
 		j := journals[h.journal]
+		found = true
 		j.watermark, j.oldest = max(j.watermark, h.watermark), max(j.oldest, h.oldest)
 		if h.length > uint64(len(data)-at) {
 			continue
@@ -100,6 +104,7 @@ func collectFrames(data []byte, salt uint64, journals []*scanned) {
 			at += mem.RoundUp(int(h.length)) - mem.Page
 		}
 	}
+	return found
 }
 
 // replay applies a journal's frames, up to the first that did not wholly arrive.

@@ -25,7 +25,8 @@ func (s *space) awaited() bool { return s.credit <= 0 && !s.full() }
 func (s *space) grant(j *journal, free int64) {
 	s.granted = free/s.shards - reserveWindows*j.baseWindow
 	s.credit = s.granted
-	if full := s.granted <= 0; full != s.warned && !s.short {
+	// A volume that hovers at the limit is reported once.
+	if full := s.granted <= 0 || s.warned && s.granted <= j.baseWindow; full != s.warned && !s.short {
 		if s.warned = full; full {
 			slog.Warn("the disk is full; writes are refused until there is space", "dir", j.dir, "shard", j.number, "free", free)
 		} else {
