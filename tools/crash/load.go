@@ -38,9 +38,10 @@ type load struct {
 	tailing     sync.WaitGroup
 }
 
-// connect makes a client that finds a restarted broker at once.
+// connect makes a client that finds a restarted broker at once, and does not take a kill during its handshake for a
+// sign that the broker wants TLS.
 func connect(addr string, options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(options, kgo.SeedBrokers(addr), kgo.MetadataMinAge(10*time.Millisecond),
+	return kgo.NewClient(append(options, kgo.SeedBrokers(addr), kgo.AlwaysRetryEOF(), kgo.MetadataMinAge(10*time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }))...)
 }
 
