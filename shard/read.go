@@ -41,10 +41,11 @@ type Reads struct {
 	Changed  func()
 	MinBytes int
 
-	reader wal.Reader
-	watch  *watch
-	rounds int
-	done   func()
+	reader  wal.Reader
+	watch   *watch
+	rounds  int
+	starved bool // it has waited too long for memory, and takes no records
+	done    func()
 }
 
 // watch is shared by the partitions that a fetch waits on.
@@ -60,7 +61,7 @@ type lending struct {
 // batch may exceed the limits, as Kafka's does. Release must follow, before or after any further passes.
 func (s *Shard) Read(rs *Reads, done func()) {
 	s.Release(rs)
-	rs.done, rs.rounds = done, 0
+	rs.done, rs.rounds, rs.starved = done, 0, false
 	if rs.reader.Loaded == nil {
 		rs.reader.Loan.Budget = &s.lending.Budget
 		rs.reader.Loaded = func() { s.Send(s, func() { s.read(rs) }) }
@@ -79,6 +80,10 @@ func (s *Shard) read(rs *Reads) {
 	first := true
 	for _, item := range rs.Items {
 		asked := s.readOne(rs, item, left, first)
+		if item.More && !first && asked == 0 && left < item.MaxBytes {
+			// The response is full. Trying what is left on each later partition would cost a wait for the disk apiece.
+			left = 0
+		}
 		left, found, first = left-asked, found+item.Bytes, first && asked == 0
 	}
 	if rs.rounds++; rs.reader.Waiting() {
@@ -111,11 +116,12 @@ func (s *Shard) readOne(rs *Reads, item *Read, left int, first bool) int {
 	}
 	r.log.Follow()
 	item.More = item.Offset < r.high
-	if !item.More || left <= 0 && !first || rs.rounds >= maxColdRounds {
+	if !item.More || left <= 0 && !first || rs.starved {
 		return 0
 	}
 	before := len(rs.reader.Slices)
-	result := r.log.Read(&rs.reader, wal.Range{From: item.Offset, Limit: r.high, MaxBytes: max(min(item.MaxBytes, left), 0), AtLeastOne: first})
+	result := r.log.Read(&rs.reader, wal.Range{From: item.Offset, Limit: r.high, MaxBytes: max(min(item.MaxBytes, left), 0),
+		AtLeastOne: first, NoLoad: rs.rounds >= maxColdRounds})
 	if item.Code = r.codeOf(result.Err); !result.Cold {
 		item.Slices, item.Bytes, item.More = rs.reader.Slices[before:], result.Bytes, result.Next < r.high
 	}
@@ -169,7 +175,7 @@ func (s *Shard) starveReads() {
 	waiting := l.waiting
 	l.waiting = nil
 	for _, rs := range waiting {
-		rs.rounds = maxColdRounds
+		rs.starved = true
 		s.read(rs)
 	}
 }

@@ -42,6 +42,8 @@ type Range struct {
 	MaxBytes    int
 	// AtLeastOne allows a first batch that is larger than MaxBytes.
 	AtLeastOne bool
+	// NoLoad makes a read that would be Cold find nothing instead.
+	NoLoad bool
 }
 
 // Result says what a read added to Slices. It never crosses from one segment to the next.
@@ -121,7 +123,7 @@ func (c *cursor) read(want Range) Result {
 	for c.at = origin; c.at < c.size; {
 		header := c.header()
 		if header == nil {
-			return c.fetch(origin, max(start+int64(want.MaxBytes), c.at)+batch.HeaderSize)
+			return c.fetch(want, origin, max(start+int64(want.MaxBytes), c.at)+batch.HeaderSize)
 		}
 		end := c.at + int64(header.Size())
 		if end < c.at+batch.HeaderSize || end > c.size || header.BaseOffset() < c.base || header.NextOffset() > c.log.next {
@@ -137,7 +139,7 @@ func (c *cursor) read(want Range) Result {
 		c.at, next = end, header.NextOffset()
 	}
 	if !c.lend(start, c.at) {
-		return c.fetch(origin, c.at+batch.HeaderSize)
+		return c.fetch(want, origin, c.at+batch.HeaderSize)
 	}
 	if h := &c.log.hints; c.at > origin {
 		h.slots[h.next%uint8(len(h.slots))] = hint{c.segment, next, c.at}
@@ -197,7 +199,11 @@ func (c *cursor) lend(from, to int64) bool {
 }
 
 // fetch loads whatever of a range is behind the tail, and keeps all of that in the cache for the reader.
-func (c *cursor) fetch(from, to int64) Result {
+func (c *cursor) fetch(want Range, from, to int64) Result {
+	if want.NoLoad {
+		c.at = from
+		return Result{Next: want.From}
+	}
 	to = min(to, c.tailStart())
 	for at := from; at < to; {
 		b := c.cachedAt(at)
