@@ -79,6 +79,21 @@ func (s *Shard) canResumeAppends() bool {
 	return r == nil || !r.log.Congested() || r.log.Full()
 }
 
+// timeOutAppends answers the appends that wait for a disk with no space left. They may yet commit. Until they are answered
+// their requests hold memory, and enough of those would keep the shard from reading any other.
+func (s *Shard) timeOutAppends() {
+	for _, log := range s.Store.Stuck() {
+		r := s.replicas[log.Partition()]
+		r.waiters = slices.DeleteFunc(r.waiters, func(w waiter) bool {
+			a, ok := w.committer.(*Append)
+			if ok {
+				a.committed(kerr.RequestTimedOut.Code)
+			}
+			return ok
+		})
+	}
+}
+
 func (a *Append) committed(code int16) {
 	if a.Code == 0 {
 		a.Code = code

@@ -24,6 +24,7 @@ type chores struct {
 func (s *Shard) startChores() {
 	c := s.Config
 	s.every(&s.chores.tick, tickInterval, tickInterval, func() {
+		s.timeOutAppends()
 		s.Store.Tick()
 		s.Hub.Sweep(c.ConnectionsMaxIdle)
 		s.starveReads()

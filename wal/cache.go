@@ -106,18 +106,16 @@ func (s *segment) startReads() {
 			})
 		}
 		s.unopened = nil
-	case !s.working:
+	case !s.working && s.takeDescriptor():
 		var f disk.File
 		fs, path := s.log.store.fs, s.path()
 		s.work(func() (err error) {
 			f, err = fs.Open(path, false)
 			return err
 		}, func(err error) {
-			if err != nil {
+			if s.opened(f); err != nil {
 				s.failReads(err)
-				return
 			}
-			s.opened(f)
 		})
 	}
 }

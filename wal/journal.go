@@ -33,6 +33,7 @@ type journal struct {
 	next          uint64 // the sequence number of the next frame
 	durable       uint64 // frames up to here are on stable storage, with their direct writes
 	vouched       uint64 // a durable frame says so of the frames up to here
+	lastTick      uint64 // what durable was at the last tick
 	content       uint64 // the last frame that holds records
 	oldest        uint64 // the last frame says that recovery starts here
 	durableOldest uint64 // the last durable one does
@@ -283,7 +284,7 @@ func (j *journal) tick() {
 	// Damage can be told from a torn tail only in frames that a later one vouches for.
 	j.mustVouch = j.vouched < j.content
 	wasShort, retries := j.space.short, j.retries
-	j.retries = nil
+	j.retries, j.lastTick = nil, j.durable
 	j.space.tick()
 	for _, retry := range retries {
 		retry()

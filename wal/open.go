@@ -57,8 +57,8 @@ type directory struct {
 func Open(o Options) (*Node, error) {
 	n := &Node{}
 	for range o.Shards {
-		s := &Store{fs: o.FS, clock: o.Clock, arena: mem.NewArena(), maxOpenFiles: o.MaxOpenFiles, cleanerBytes: o.Memory.Heap / 4}
-		s.tails.Limit, s.cache.Limit = o.Memory.Tails, o.Memory.Cache
+		s := &Store{fs: o.FS, clock: o.Clock, arena: mem.NewArena(), cleanerBytes: o.Memory.Heap / 4}
+		s.tails.Limit, s.cache.Limit, s.descriptors.limit = o.Memory.Tails, o.Memory.Cache, o.MaxOpenFiles
 		n.Stores = append(n.Stores, s)
 	}
 	dirs, err := n.claim(&o)

@@ -57,6 +57,7 @@ type segment struct {
 	allocated int64
 	users     int // operations on the file
 	working   bool
+	inLine    bool // for a descriptor
 	byUse     *list.Element
 	blocks    map[int64]*cached
 	unopened  []*cached // reads that wait for the file
@@ -138,36 +139,12 @@ func (s *segment) resume() {
 	s.log.advance()
 }
 
-// opened takes the file that a job opened, and closes idle ones beyond the limit.
-func (s *segment) opened(f disk.File) {
-	store := s.log.store
-	for e := store.openFiles.Front(); e != nil && store.openFiles.Len() >= store.maxOpenFiles; {
-		idle := valueOf[*segment](e)
-		e = e.Next()
-		if !idle.queued {
-			idle.closeFile()
-		}
-	}
-	s.file, s.byUse = f, store.openFiles.PushBack(s)
-}
-
-func (s *segment) closeFile() {
-	if s.file == nil || s.users > 0 || s.working {
-		return
-	}
-	store, f := s.log.store, s.file
-	store.openFiles.Remove(s.byUse)
-	s.file, s.byUse = nil, nil
-	// A sync on a later descriptor still reports any write error, so the result of close adds nothing.
-	store.job(store.host.Run, f.Close, func(error) {})
-}
-
 // submit runs a read or write on the open file.
 func (s *segment) submit(op *disk.Op, done func(n int, err error)) {
 	store := s.log.store
 	op.File = s.file
 	s.users++
-	store.openFiles.MoveToBack(s.byUse)
+	store.descriptors.open.MoveToBack(s.byUse)
 	store.submit(op, func(n int, err error) {
 		s.users--
 		done(n, err)

@@ -53,8 +53,7 @@ type Store struct {
 	headers     []byte // scratch
 	spareFrames []*frame
 
-	openFiles    list.List // of *segment, least recently used first
-	maxOpenFiles int
+	descriptors  descriptors
 	cleaning     bool
 	cleanerBytes int64
 }
@@ -73,6 +72,16 @@ func (s *Store) Arena() *mem.Arena { return s.arena }
 // Logs returns the logs that are not dropped.
 func (s *Store) Logs() []*Log {
 	return slices.DeleteFunc(slices.Clone(s.logs), func(l *Log) bool { return l.dropped })
+}
+
+// Stuck returns the logs of which a shortage has kept anything from becoming durable since the last Tick.
+func (s *Store) Stuck() (logs []*Log) {
+	for _, j := range s.journals {
+		if j.space.short && j.durable == j.lastTick {
+			logs = append(logs, slices.DeleteFunc(s.Logs(), func(l *Log) bool { return l.journal != j })...)
+		}
+	}
+	return logs
 }
 
 // Create starts an empty log, in the directory where the shard has the fewest. Batches may be appended only once
@@ -102,12 +111,15 @@ func (s *Store) forget(l *Log) {
 
 // Flush starts the disk work that has built up. The shard calls it at the end of each step, which is the group commit.
 func (s *Store) Flush(now time.Time) {
-	if s.now = now; !s.failed {
+	s.now = now
+	s.descriptors.handOut()
+	if !s.failed {
 		s.relieve()
 		for _, j := range s.journals {
 			j.flush()
 		}
 	}
+	s.descriptors.reclaim()
 	s.host.Queue.Flush()
 }
 
@@ -138,7 +150,7 @@ func (s *Store) Idle() bool { return s.busy == 0 }
 // Close frees the files and memory of a store that is Idle. It blocks.
 func (s *Store) Close() {
 	// Everything that matters was flushed, so a failed close loses nothing.
-	for e := s.openFiles.Front(); e != nil; e = e.Next() {
+	for e := s.descriptors.open.Front(); e != nil; e = e.Next() {
 		_ = valueOf[*segment](e).file.Close()
 	}
 	for _, j := range s.journals {

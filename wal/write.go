@@ -97,6 +97,9 @@ func (s *segment) ready(end int64) bool {
 
 // prepare opens the file, makes it and its name durable if it may be new, and extends it.
 func (s *segment) prepare(size int64) {
+	if s.file == nil && !s.takeDescriptor() {
+		return
+	}
 	j, fs := s.log.journal, s.log.store.fs
 	f, path, from := s.file, s.path(), s.allocated
 	j.space.credit -= size - from
@@ -113,7 +116,7 @@ func (s *segment) prepare(size int64) {
 		return nil
 	}, func(err error) {
 		j.preparing--
-		if s.file == nil && f != nil {
+		if s.file == nil {
 			s.opened(f)
 		}
 		if j.check(err, path, s.log.advance) {

@@ -70,12 +70,15 @@ func (b *boot) start() bool {
 		b.jobs = append(b.jobs, j)
 	}
 	b.next = make([]netio.Next, b.shards)
+	const forCleaner = 2
+	openFiles := b.shards * pick(b.rand, 1, 3, 1000, 1000)
+	b.volume.mayOpen = openFiles + forCleaner
 	// Recovery keeps its flushes, or a torn manifest would end the run before any record could be lost.
 	b.power.IgnoreFlushes = false
 	var err error
 	b.node, err = broker.Open(b.config, broker.World{
 		Clock: b.clock, Rand: rand.New(rand.NewPCG(b.rand.Uint64(), 0)), FS: b.volume, Each: b.each,
-		Workers: shard.Workers{Disk: queue, Compute: queue, Churn: queue}, MaxOpenFiles: pick(b.rand, 1, 8, 1000),
+		Workers: shard.Workers{Disk: queue, Compute: queue, Churn: queue}, MaxOpenFiles: openFiles,
 		Wake: b.wake, Ready: func() { b.ready = true }, Fail: b.fail,
 	})
 	if b.volume.state == starved && disk.IsShortage(err) {

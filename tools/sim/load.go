@@ -81,7 +81,7 @@ func (b *boot) checkFull() bool {
 	for tries, before := 0, b.counts[fullRefusals]; b.counts[fullRefusals] == before; tries++ {
 		require(tries < 10, errWrong, "%s takes writes, or keeps them waiting, on a full disk", to[0])
 		b.volume.squeeze(starved, 0)
-		// A write that was accepted may be waiting for space, so each try has a connection and a producer of its own.
+		// A producer of its own has nothing else in flight.
 		p := &producer{id: id.Producer(b.rand.Int64()), streams: map[*partition]*stream{}}
 		b.produce(p, to, true)
 		if !b.within(2*time.Second, func() bool { return b.counts[fullRefusals] > before }) {

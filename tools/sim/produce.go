@@ -139,6 +139,7 @@ func (b *boot) acknowledged(o offer, resp *kmsg.ProduceResponse) bool {
 	switch code := answer.ErrorCode; {
 	case code == kerr.KafkaStorageError.Code && b.volume.mayRefuse():
 		b.counts[fullRefusals]++
+	case code == kerr.RequestTimedOut.Code && b.volume.mayRefuse():
 	case code == kerr.KafkaStorageError.Code && b.failure != nil:
 	case code == kerr.OutOfOrderSequenceNumber.Code:
 		require(o.failed, errLost, "%s does not know the batches before %v", p, o.batch.batchID)

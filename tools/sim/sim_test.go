@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"strings"
@@ -26,10 +27,16 @@ func TestPromisesOutlastPowerCuts(t *testing.T) {
 }
 
 func TestADiskThatIgnoresFlushesLosesData(t *testing.T) {
-	_, err := run(options{seed: 1, cuts: 300, noFlush: true})
-	if !errors.Is(err, errLost) || !strings.Contains(err.Error(), "--no-flush") {
-		t.Fatalf("got %v; want lost data, and the command that replays it", err)
+	// Other seeds fail sooner, when recovery finds a hole in the journal and refuses to start.
+	for seed := range uint64(50) {
+		if _, err := run(options{seed: seed, noFlush: true}); errors.Is(err, errLost) {
+			if want := fmt.Sprintf("--seed %d --trace --no-flush", seed); !strings.HasSuffix(err.Error(), want) {
+				t.Errorf("the failure does not end in %q: %v", want, err)
+			}
+			return
+		}
 	}
+	t.Error("no seed found that data was lost")
 }
 
 func TestASeedAlwaysGivesTheSameTrace(t *testing.T) {

@@ -26,6 +26,7 @@ type volume struct {
 	capacity int64
 	state    fullness
 	relieved time.Time
+	mayOpen  int // this many more segments
 }
 
 func newVolume(h *history) *volume {
@@ -60,6 +61,10 @@ func (v *volume) Open(path string, create bool) (disk.File, error) {
 	}
 	if create && isSegment(path) && strings.Count(filepath.Base(path), ".") == 2 {
 		v.history.counts[segmentsCompacted]++
+	}
+	if isSegment(path) {
+		v.mayOpen--
+		require(v.mayOpen >= 0, errWrong, "%s is one more open file than the limit allows", path)
 	}
 	return &file{File: f, history: v.history, path: path}, nil
 }
@@ -97,6 +102,13 @@ func (f *file) WriteAt(buffers [][]byte, at int64, sync bool) error {
 	}
 	f.written = f.written || at == 0
 	return nil
+}
+
+func (f *file) Close() error {
+	if isSegment(f.path) {
+		f.history.volume.mayOpen++
+	}
+	return f.File.Close()
 }
 
 func (f *file) Sync() error {

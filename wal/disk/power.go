@@ -75,12 +75,14 @@ func (p *Power) Revive() {
 func (p *Power) Restore() {
 	p.Revive()
 	p.fs.used = 0
+	// Losing everything leaves no hole to give the loss away, which chance alone would seldom do.
+	loseAll := p.rand.IntN(5) == 0
 	p.fs.root.walk(func(n *inode) {
 		for _, pending := range n.pending {
 			switch outcome := p.rand.IntN(3); {
-			case pending.flushed || outcome == 0:
+			case pending.flushed || outcome == 0 && !loseAll:
 				pending.change(&n.stable, nil)
-			case outcome == 1:
+			case outcome == 1 && !loseAll:
 				// Mostly whole is the hard case: everything looks right but one sector.
 				odds := 2 << p.rand.IntN(7)
 				pending.change(&n.stable, func() fate {
