@@ -142,3 +142,25 @@ func TestDeletedTopicLeavesNoFoldersAndStartsAgainAtZero(t *testing.T) {
 	u.Restart()
 	u.holds("phoenix", records)
 }
+
+func TestColdBacklogOverManyPartitionsReachesOneConsumer(t *testing.T) {
+	const partitions = 100
+	u := start(t)
+	u.create("wide", partitions)
+	// Each partition is too large to stay in the journal, and a response has room for only a few.
+	records := noise(partitions, 300_000, partitions)
+	u.produce("wide", records)
+	u.Restart()
+	consumer := u.Client(kgo.ConsumeTopics("wide"), kgo.FetchMaxBytes(1_000_000))
+	for got := 0; got < len(records); {
+		fetches := consumer.PollFetches(u.ctx)
+		if err := fetches.Err(); err != nil {
+			t.Fatalf("after %d of %d records: %v", got, len(records), err)
+		}
+		for r := range fetches.RecordsAll() {
+			if got++; !bytes.Equal(r.Value, records[r.Partition].Value) {
+				t.Fatalf("partition %d holds another record", r.Partition)
+			}
+		}
+	}
+}
