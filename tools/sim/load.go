@@ -63,12 +63,20 @@ func (b *boot) offerLoad() {
 // fillDisk takes the volume's space away, all of it or all but a little above the broker's reserve.
 func (b *boot) fillDisk() bool {
 	if b.chance(2) {
-		b.volume.squeeze(tight, int64(b.shards*reserve+b.rand.IntN(1<<20)))
-		// Until the broker has noticed, it could write its way into the reserve.
-		return b.unloaded(func() bool { return b.within(2*time.Second, func() bool { return false }) })
+		return b.unloaded(b.tighten)
 	}
 	b.volume.squeeze(starved, pick[int64](b.rand, 0, 0, int64(b.spread(2<<20))))
 	return b.chance(2) || b.unloaded(b.checkFull)
+}
+
+// tighten takes the space at a quiet moment. Until the broker has noticed, a load could write its way through the reserve,
+// which is the starved case.
+func (b *boot) tighten() bool {
+	if !b.await("a quiet moment", b.producersIdle) {
+		return false
+	}
+	b.volume.squeeze(tight, int64(b.shards*reserve+b.rand.IntN(1<<20)))
+	return b.within(2*time.Second, func() bool { return false })
 }
 
 // checkFull requires that a volume with no space soon refuses writes, and still serves reads.

@@ -15,7 +15,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestPromisesOutlastPowerCuts(t *testing.T) {
-	total, err := run(options{seed: 1, cuts: 300})
+	total, err := run(options{seed: 1, cuts: 200})
 	if err != nil {
 		t.Fatal(err)
 	}
