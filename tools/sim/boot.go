@@ -220,7 +220,7 @@ func (b *boot) finish() {
 		b.power.Revive()
 		return
 	}
-	if b.power.Restore(); !b.ready {
+	if b.volume.cutPower(); !b.ready {
 		b.counts[recoveryCuts]++
 	}
 }

@@ -49,6 +49,16 @@ func (v *volume) relieve() {
 	v.history.note("the volume has room")
 }
 
+// cutPower keeps the free space of a full volume. Files whose removal was not flushed may come back, but a real file system
+// would not yet have given their space to anyone else.
+func (v *volume) cutPower() {
+	before, _, _ := v.Space("")
+	v.history.power.Restore()
+	if after, _, _ := v.Space(""); v.state != roomy && after < before {
+		v.squeeze(v.state, before)
+	}
+}
+
 // mayRefuse reports whether the volume is full, or was so lately that the broker need not have noticed.
 func (v *volume) mayRefuse() bool {
 	return v.state != roomy || v.history.clock.Now().Sub(v.relieved) < patience/2
