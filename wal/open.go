@@ -217,11 +217,13 @@ func replayAll(o *Options, dir string, journals []*scanned) ([]*recovered, error
 
 func (n *Node) newJournals(o *Options, dir string, salt uint64) ([]*journal, error) {
 	free, total, err := o.FS.Space(dir)
-	window := max(min(maxWindow, o.Memory.Heap/int64(len(o.Dirs)), total/128/int64(o.Shards)), minWindow)
+	// Log directories may share a volume, so each leaves room for the journals of all.
+	writers := int64(o.Shards * len(o.Dirs))
+	window := max(min(maxWindow, o.Memory.Heap/int64(len(o.Dirs)), total/128/writers), minWindow)
 	var journals []*journal
 	for i, s := range n.Stores {
 		j := &journal{store: s, dir: dir, salt: salt, number: uint32(i), next: 1, scratch: make([]byte, 128)}
-		j.baseWindow, j.space.shards = 1<<(bits.Len64(uint64(window))-1), int64(o.Shards)
+		j.baseWindow, j.space.writers = 1<<(bits.Len64(uint64(window))-1), writers
 		j.space.grant(j, free)
 		journals, s.journals = append(journals, j), append(s.journals, j)
 	}

@@ -2,14 +2,14 @@ package wal
 
 import "log/slog"
 
-// reserveWindows is the space that appends leave free, in journal windows for each shard. It covers the journal at its
+// reserveWindows is the space that appends leave free, in journal windows for each journal. It covers the journal at its
 // longest, and the data in it that has yet to reach a segment, so that deletions and restarts work on a full disk.
 const reserveWindows = 4
 
 // space rations a volume's free bytes, so that appends are refused before any write fails.
 type space struct {
-	shards  int64
-	granted int64 // this shard's share of what was free above the reserve, at the last look
+	writers int64 // the journals that may share the volume
+	granted int64 // this journal's share of what was free above the reserve, at the last look
 	credit  int64 // what is left of it
 	stale   bool
 	looking bool
@@ -23,7 +23,7 @@ func (s *space) full() bool { return s.short || s.granted <= 0 }
 func (s *space) awaited() bool { return s.credit <= 0 && !s.full() }
 
 func (s *space) grant(j *journal, free int64) {
-	s.granted = free/s.shards - reserveWindows*j.baseWindow
+	s.granted = free/s.writers - reserveWindows*j.baseWindow
 	s.credit = s.granted
 	// A volume that hovers at the limit is reported once.
 	if full := s.granted <= 0 || s.warned && s.granted <= j.baseWindow; full != s.warned && !s.short {

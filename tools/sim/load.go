@@ -75,7 +75,7 @@ func (b *boot) tighten() bool {
 	if !b.await("a quiet moment", b.producersIdle) {
 		return false
 	}
-	b.volume.squeeze(tight, int64(b.shards*reserve+b.rand.IntN(1<<20)))
+	b.volume.squeeze(tight, int64(b.shards*b.dirs*reserve+b.rand.IntN(1<<20)))
 	return b.within(2*time.Second, func() bool { return false })
 }
 

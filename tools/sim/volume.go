@@ -8,7 +8,7 @@ import (
 	"millrace/wal/disk"
 )
 
-// reserve is what the broker leaves free for each shard, on a volume small enough for the least journal window.
+// reserve is what the broker leaves free for each shard and directory, on a volume small enough for the least journal window.
 const reserve = 4 << 20
 
 type fullness int
