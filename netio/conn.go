@@ -119,7 +119,7 @@ func (c *Conn) stopped() bool {
 
 // serve delivers the frames that have arrived.
 func (c *Conn) serve() {
-	for range readsPerStep {
+	for reads := range readsPerStep {
 		if c.paused && c.hungUp && c.in == nil {
 			// If nothing is left to read this closes the connection, so that a long poll does not outlive its client.
 			c.receive()
@@ -127,6 +127,10 @@ func (c *Conn) serve() {
 		}
 		if c.in != nil {
 			c.deliverKept()
+		}
+		if reads > 0 && c.hub.Held.Full() {
+			// It has had its turn, and must wait for memory behind the connections that have not.
+			break
 		}
 		if c.stopped() || !c.readable || !c.receive() {
 			return
