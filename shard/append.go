@@ -143,10 +143,14 @@ func (r *Replica) append(b batch.Batch) {
 // reserve, so that consumers can commit and topics be deleted when it is full, and are bounded by the requests in flight.
 func (r *Replica) appendOwn(records []batch.Record, done func(code int16)) {
 	b := batch.Build(r.shard.now.UnixMilli(), records)
-	if len(b) > r.config.Rules.MaxBytes {
+	switch {
+	case len(b) > r.config.Rules.MaxBytes:
 		r.await(onCommit(func(int16) { done(kerr.MessageTooLarge.Code) }))
-		return
+	case r.coordinator != nil && r.log.Overdrawn():
+		// The rest of the reserve is for the deletions that free space.
+		r.await(onCommit(func(int16) { done(kerr.KafkaStorageError.Code) }))
+	default:
+		r.append(b)
+		r.await(onCommit(done))
 	}
-	r.append(b)
-	r.await(onCommit(done))
 }

@@ -75,9 +75,10 @@ func (s *Shard) compact() {
 		c := r.config
 		if r.log.Compact(wal.Compaction{Limit: r.high, MinDirtyRatio: c.MinCleanableDirtyRatio, MinLagMs: c.MinCompactionLagMs,
 			MaxLagMs: c.MaxCompactionLagMs, TombstoneMs: c.DeleteRetentionMs, SegmentBytes: c.SegmentBytes, Pinned: r.state.LastBatches},
-			func() {
-				r.log.Trim(r.state.Start())
-				s.compact()
+			func(succeeded bool) {
+				if r.log.Trim(r.state.Start()); succeeded {
+					s.compact()
+				}
 			}) {
 			return
 		}

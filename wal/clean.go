@@ -35,9 +35,9 @@ func (l *Log) cleanPoint() id.Offset {
 	return l.cleanings[len(l.cleanings)-1].below
 }
 
-// Compact starts a compaction if one is due and the shard has none running, and reports whether it did. done follows
-// one that succeeds.
-func (l *Log) Compact(c Compaction, done func()) bool {
+// Compact starts a compaction if one is due and the shard has none running, and reports whether it did. done follows,
+// unless the log is dropped or the store drained.
+func (l *Log) Compact(c Compaction, done func(succeeded bool)) bool {
 	store, now := l.store, l.store.now.UnixMilli()
 	if s := l.active(); s.size > 0 && now-s.firstAge > c.MaxLagMs {
 		l.roll()
@@ -58,9 +58,10 @@ func (l *Log) Compact(c Compaction, done func()) bool {
 		case errors.Is(err, errCancelled) || l.dropped:
 		case err != nil:
 			slog.Error("compaction failed, and the log is as it was", "topic", l.topic, "partition", l.partition.Number, "error", err)
+			done(false)
 		default:
 			l.install(job)
-			done()
+			done(true)
 		}
 	})
 	return true
@@ -68,6 +69,7 @@ func (l *Log) Compact(c Compaction, done func()) bool {
 
 func (l *Log) planCleaning(c *Compaction, now int64) *cleaner {
 	job := &cleaner{fs: l.store.fs, folder: l.folder(l.journal.dir), cancelled: &l.cancelled,
+		leaveFree: l.journal.reserve() * l.journal.space.writers / 2,
 		dirtyFrom: l.cleanPoint(), segmentBytes: c.SegmentBytes, maxKeys: int(l.store.cleanerBytes / bytesPerKey)}
 	var total, dirty int64
 	overdue := false
@@ -109,6 +111,20 @@ func (l *Log) install(job *cleaner) {
 		latest.at = l.store.now.UnixMilli()
 	}
 	l.cleanings = slices.DeleteFunc(l.cleanings, func(c cleaning) bool { return c.at == 0 || c.below <= job.horizon })
-	l.cleanings = append(l.cleanings[max(len(l.cleanings)-maxCleanings, 0):], latest)
+	l.cleanings = append(thin(l.cleanings), latest)
 	l.replace(len(job.inputs), cleaned)
+}
+
+// thin forgets, from a full list, the cleaning whose neighbours are closest in time. The first stays, as it is due first.
+func thin(cleanings []cleaning) []cleaning {
+	if len(cleanings) < maxCleanings {
+		return cleanings
+	}
+	gap, least := func(i int) int64 { return cleanings[i+1].at - cleanings[i-1].at }, 1
+	for i := 2; i < len(cleanings)-1; i++ {
+		if gap(i) < gap(least) {
+			least = i
+		}
+	}
+	return slices.Delete(cleanings, least, least+1)
 }

@@ -44,10 +44,12 @@ type cleaner struct {
 	maxKeys      int
 	segmentBytes int64
 	generation   int32
+	leaveFree    int64 // it gives up rather than leave the journals less space than this
 
 	latest        map[keyHash]id.Offset
 	outputs       []outline
 	newTombstones bool
+	opaque        bool // a batch that does not decode stays whole, so the tombstones after it must too
 }
 
 func (c *cleaner) run() error {
@@ -100,7 +102,7 @@ func (c *cleaner) mapKeys() error {
 }
 
 func (c *cleaner) keep(r batch.Record) bool {
-	if r.Key == nil || c.latest[hashKey(r.Key)] > r.Offset || r.Value == nil && r.Offset < c.horizon {
+	if r.Key == nil || c.latest[hashKey(r.Key)] > r.Offset || r.Value == nil && r.Offset < c.horizon && !c.opaque {
 		return false
 	}
 	c.newTombstones = c.newTombstones || r.Value == nil && r.Offset >= c.dirtyFrom
@@ -115,6 +117,7 @@ func (c *cleaner) filter(b batch.Batch) batch.Batch {
 	kept, err := b.Filter(c.keep)
 	switch {
 	case err != nil:
+		c.opaque = true
 		return b
 	case kept.Count() == 0 && b.NextOffset() < c.end && !c.pinned[b.LastOffset()]:
 		return nil
@@ -127,7 +130,7 @@ func (c *cleaner) rewrite(inputs []outline) (rest []outline, err error) {
 	c.outputs = append(c.outputs, outline{base: inputs[0].base, generation: c.generation, maxTimestamp: -1})
 	out := &c.outputs[len(c.outputs)-1]
 	err = disk.With(c.fs, filepath.Join(c.folder, out.name()), true, func(f disk.File) error {
-		w := pageWriter{file: f, buffer: mem.Aligned(cleanerChunk)[:0]}
+		w := pageWriter{file: f, buffer: mem.Aligned(cleanerChunk)[:0], mayWrite: c.checkSpace}
 		for ; len(inputs) > 0 && (out.size == 0 || out.size+inputs[0].size <= c.segmentBytes); inputs = inputs[1:] {
 			if err := c.read(&inputs[0], func(b batch.Batch) error {
 				if b = c.filter(b); b == nil {
@@ -142,6 +145,14 @@ func (c *cleaner) rewrite(inputs []outline) (rest []outline, err error) {
 		return errors.Join(w.flush(), f.Truncate(out.size), f.Sync())
 	})
 	return inputs, err
+}
+
+func (c *cleaner) checkSpace(bytes int64) error {
+	free, _, err := c.fs.Space(c.folder)
+	if err == nil && free-bytes < c.leaveFree {
+		return errors.New("the disk has no room for a copy of the records that stay")
+	}
+	return err
 }
 
 // read visits a segment's batches, each checked against its CRC so that damage is not given a fresh one.
@@ -180,9 +191,10 @@ func (c *cleaner) read(in *outline, visit func(batch.Batch) error) error {
 
 // pageWriter writes a stream of bytes in aligned pieces.
 type pageWriter struct {
-	file   disk.File
-	buffer []byte
-	at     int64
+	file     disk.File
+	buffer   []byte
+	at       int64
+	mayWrite func(bytes int64) error
 }
 
 func (w *pageWriter) write(p []byte) error {
@@ -202,6 +214,9 @@ func (w *pageWriter) flush() error {
 		return nil
 	}
 	pages := w.buffer[:mem.RoundUp(len(w.buffer))]
+	if err := w.mayWrite(int64(len(pages))); err != nil {
+		return err
+	}
 	clear(pages[len(w.buffer):])
 	err := w.file.WriteAt([][]byte{pages}, w.at, false)
 	w.buffer, w.at = w.buffer[:0], w.at+int64(len(pages))

@@ -56,6 +56,7 @@ type journal struct {
 
 	background      []*segment
 	backgroundBytes int64
+	lastFrameBytes  int64
 	preparing       int
 }
 
@@ -99,7 +100,7 @@ func (j *journal) logRun(l *Log) {
 	}
 	s.logged = to
 	f.note(l)
-	if !s.queued && s.writable()-s.issued >= backgroundBytes {
+	if !s.queued && s.writable()-s.issued >= l.backgroundRun() {
 		s.advance()
 	}
 }
@@ -125,7 +126,8 @@ func (j *journal) logDirect(f *frame, s *segment) {
 }
 
 func (j *journal) congested() bool {
-	return j.unlogged > maxUnloggedBytes || j.building != nil && j.building.length > maxUnloggedBytes ||
+	limit := min(maxUnloggedBytes, j.store.tails.Limit/8)
+	return j.unlogged > limit || j.building != nil && j.building.length > limit ||
 		j.space.awaited() || !j.space.short && j.liveBytes > 2*j.window()
 }
 
@@ -171,7 +173,7 @@ func (j *journal) seal() *frame {
 		j.content = j.next
 	}
 	j.building, j.mustVouch, j.inFlight = nil, false, append(j.inFlight, f)
-	j.next++
+	j.next, j.lastFrameBytes = j.next+1, f.length
 	return f
 }
 

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sort"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,9 @@ import (
 	"millrace/shard/id"
 	"millrace/wal/batch"
 )
+
+// maxUnfinished is how many segments a log may seal faster than the disk finishes them.
+const maxUnfinished = 64
 
 // Machine is the state that a log's entries add up to. The log shows it each entry as that is appended, or replayed by
 // recovery, and stores its snapshot in every state record.
@@ -47,8 +51,9 @@ type Log struct {
 	pending  bool // it is in the journal's list of logs with a run to commit
 
 	checkpointState
-	hints    hints
-	lastRead time.Time
+	hints     hints
+	lastRead  time.Time
+	readerLag int64 // how much written data to keep in memory
 
 	cleanings  []cleaning
 	cleaning   bool
@@ -95,11 +100,19 @@ func (l *Log) Size() (bytes int64) {
 
 // Congested reports whether appends should wait until the disk has caught up. It clears without further calls.
 func (l *Log) Congested() bool {
-	return l.journal.congested() || l.store.tails.congested(len(l.store.logs))
+	return l.journal.congested() || l.store.tails.congested(len(l.store.logs)) || len(l.segments)-l.finished > maxUnfinished
 }
 
-// Full reports whether appends should be refused for lack of disk space. A few small ones still succeed.
-func (l *Log) Full() bool { return l.journal.space.full() }
+// Full reports whether appends should be refused for lack of disk space: in this log's directory, or in another whose
+// unwritten data has taken the memory.
+func (l *Log) Full() bool {
+	s := l.store
+	return l.journal.space.full() ||
+		s.tails.congested(len(s.logs)) && slices.ContainsFunc(s.journals, func(j *journal) bool { return j.space.short })
+}
+
+// Overdrawn reports whether the appends made although the log was Full have used their part of the reserve.
+func (l *Log) Overdrawn() bool { return l.journal.space.overdraft > l.journal.baseWindow/2 }
 
 // folder is the log's folder in a log directory. The id keeps it apart from an earlier topic of the same name.
 func (l *Log) folder(dir string) string {
@@ -126,7 +139,7 @@ func (l *Log) Append(b batch.Batch, roll Roll) {
 	l.account(b, now)
 	j := l.journal
 	j.unlogged += int64(len(b))
-	j.space.credit -= int64(len(b))
+	j.space.spend(int64(len(b)))
 	if !l.pending {
 		l.pending, j.pending = true, append(j.pending, l)
 	}

@@ -146,6 +146,9 @@ func (c *cursor) read(want Range) Result {
 		h.next++
 	}
 	if sequential {
+		if lag, l := c.size-start, c.log; start < c.tailStart() && !c.sealed && lag <= l.readerLag+maxReaderLag {
+			l.readerLag = max(l.readerLag, 2*lag)
+		}
 		c.readAhead(c.at, c.at+min(3*(c.at-start), maxReadAhead))
 	}
 	return Result{Bytes: int(c.at - start), Next: next}

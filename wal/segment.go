@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"time"
 
 	"millrace/shard/id"
 	"millrace/shard/mem"
@@ -53,14 +54,16 @@ type segment struct {
 	tail  []chunk
 	clean int // this many of the first chunks are written and kept only for readers
 
-	file      disk.File
-	allocated int64
-	users     int // operations on the file
-	working   bool
-	inLine    bool // for a descriptor
-	byUse     *list.Element
-	blocks    map[int64]*cached
-	unopened  []*cached // reads that wait for the file
+	file        disk.File
+	allocated   int64
+	ahead       int64 // how far beyond the data the last allocation went
+	allocatedAt time.Time
+	users       int // operations on the file
+	working     bool
+	inLine      bool // for a descriptor
+	byUse       *list.Element
+	blocks      map[int64]*cached
+	unopened    []*cached // reads that wait for the file
 }
 
 func newSegment(l *Log, base id.Offset) *segment {

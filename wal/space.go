@@ -8,13 +8,14 @@ const reserveWindows = 4
 
 // space rations a volume's free bytes, so that appends are refused before any write fails.
 type space struct {
-	writers int64 // the journals that may share the volume
-	granted int64 // this journal's share of what was free above the reserve, at the last look
-	credit  int64 // what is left of it
-	stale   bool
-	looking bool
-	short   bool // an operation failed for lack of space or descriptors since the last tick
-	warned  bool
+	writers   int64 // the journals that may share the volume
+	granted   int64 // this journal's share of what was free above the reserve, at the last look
+	credit    int64 // what is left of it
+	overdraft int64 // appended since the volume was last not full
+	stale     bool
+	looking   bool
+	short     bool // an operation failed for lack of space or descriptors since the last tick
+	warned    bool
 }
 
 func (s *space) full() bool { return s.short || s.granted <= 0 }
@@ -22,9 +23,20 @@ func (s *space) full() bool { return s.short || s.granted <= 0 }
 // awaited reports whether the share is spent, and the next look has to say whether there is more.
 func (s *space) awaited() bool { return s.credit <= 0 && !s.full() }
 
+func (s *space) spend(bytes int64) {
+	if s.credit -= bytes; s.full() {
+		s.overdraft += bytes
+	}
+}
+
+// reserve is this journal's part of the space that appends leave free. Many logs' state records widen the window.
+func (j *journal) reserve() int64 { return reserveWindows*j.baseWindow + 2*(j.window()-j.baseWindow) }
+
 func (s *space) grant(j *journal, free int64) {
-	s.granted = free/s.writers - reserveWindows*j.baseWindow
-	s.credit = s.granted
+	s.granted = free/s.writers - j.reserve()
+	if s.credit = s.granted; !s.full() {
+		s.overdraft = 0
+	}
 	// A volume that hovers at the limit is reported once.
 	if full := s.granted <= 0 || s.warned && s.granted <= j.baseWindow; full != s.warned && !s.short {
 		if s.warned = full; full {

@@ -12,9 +12,12 @@ import (
 
 const (
 	maxChunk = 256 << 10
-	// readerPatience is how long after a log's last read its written data is still kept in memory. A log that nobody
-	// reads gives its memory back at once, so that appends reuse memory that the CPU has cached.
+	// A log keeps only as much written data in memory as its readers have shown that they lag, and none once they have been
+	// away for readerPatience. Appends then reuse memory that is mapped, and that the CPU may have cached.
 	readerPatience = 30 * time.Second
+	minReaderLag   = 256 << 10
+	// maxReaderLag is how far beyond what is kept a reader can be and still count as following the tail, not replaying.
+	maxReaderLag = 16 << 20
 	// reliefDepth is how many segments are flushed early at a time when memory is short.
 	reliefDepth = 32
 )
@@ -39,16 +42,18 @@ type tails struct {
 // unwritten is the memory that only a write can free. The one page that any log may need for its ragged end is left out.
 func (t *tails) unwritten(logs int) int64 { return t.Used - t.cleanBytes - int64(logs)*mem.Page }
 
+func (t *tails) tight(logs int) bool { return t.unwritten(logs) > t.Limit/2 }
+
 func (t *tails) congested(logs int) bool { return t.unwritten(logs) > t.Limit*3/4 }
 
 // relieve brings the tails back within their budget: it drops the oldest clean chunks, and writes dirty ones early.
 func (s *Store) relieve() {
 	t := &s.tails
-	for t.Used > t.Limit && t.clean.Len() > 0 {
+	for t.Used+s.frames.Used > t.Limit && t.clean.Len() > 0 {
 		valueOf[*segment](t.clean.Front()).dropChunks(1)
 	}
 	for range s.logs {
-		if t.unwritten(len(s.logs)) <= t.Limit/2 {
+		if !t.tight(len(s.logs)) {
 			return
 		}
 		t.cursor = (t.cursor + 1) % len(s.logs)
@@ -130,17 +135,20 @@ func (s *segment) copyOut(dst []byte, from int64) {
 	}
 }
 
-// retire deals with the chunks that the file now holds: it keeps them for readers if the log has any.
+// retire deals with the chunks that the file now holds: it keeps those that readers are likely to want.
 func (s *segment) retire() {
 	store, count := s.log.store, s.clean
 	for count < len(s.tail) && (s.finished || s.tail[count].end() <= s.safe()) {
 		count++
 	}
-	if store.now.Sub(s.log.lastRead) > readerPatience {
-		s.dropChunks(count)
-		return
+	stale := count
+	if l := s.log; store.now.Sub(l.lastRead) > readerPatience {
+		l.readerLag = 0
+	} else {
+		stale = sort.Search(count, func(i int) bool { return s.size-s.tail[i].end() < max(l.readerLag, minReaderLag) })
 	}
-	for ; s.clean < count; s.clean++ {
+	s.dropChunks(stale)
+	for count -= stale; s.clean < count; s.clean++ {
 		c := &s.tail[s.clean]
 		c.byAge = store.tails.clean.PushBack(s)
 		store.tails.cleanBytes += int64(len(c.block.Bytes))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"millrace/shard/mem"
 	"millrace/wal/disk"
@@ -13,13 +14,13 @@ import (
 const (
 	// directBytes is the run from which writing it once, straight to its segment, beats writing it twice.
 	directBytes = 128 << 10
-	// backgroundBytes is how much of a segment the journal must hold before it is worth a write of its own.
-	backgroundBytes = 512 << 10
+	// backgroundBytes is the least of a segment that the journal holds before it is worth a write of its own.
+	backgroundBytes = 256 << 10
 	// maxBackgroundWrite and maxBackgroundBytes keep the queue in front of the next journal frame short.
-	maxBackgroundWrite = 2 << 20
 	maxBackgroundBytes = 4 << 20
+	maxBackgroundWrite = 2 << 20
 	// maxAllocation is the most that a segment's file is extended ahead of its data.
-	maxAllocation = 64 << 20
+	maxAllocation = 128 << 20
 )
 
 // write is a range of a segment on its way to the file.
@@ -64,8 +65,14 @@ func (s *segment) due() bool {
 	case s.issued < s.goal:
 		return true
 	default:
-		return !s.log.settling && (s.sealed || left >= backgroundBytes)
+		return !s.log.settling && (s.sealed || left >= s.log.backgroundRun())
 	}
+}
+
+// backgroundRun is one to three times backgroundBytes. It differs from log to log, or those that fill at one pace would
+// all write at once.
+func (l *Log) backgroundRun() int64 {
+	return backgroundBytes + int64(l.handle*2654435761>>24)*backgroundBytes/128
 }
 
 func (s *segment) advance() {
@@ -85,14 +92,28 @@ func (s *segment) advance() {
 
 // ready reports whether the file is open and has space up to a position. It asks for more space well before that runs out.
 func (s *segment) ready(end int64) bool {
-	j, ahead := s.log.journal, int64(0)
-	if !s.sealed && end >= directBytes {
-		ahead = mem.RoundDown(max(min(max(end/2, 4*(end-s.issued)), maxAllocation, j.space.credit/64), 0))
-	}
-	if !s.working && !j.space.short && (s.file == nil || s.allocated < end+ahead/4) {
-		s.prepare(max(end+ahead, s.allocated))
+	if !s.working && !s.log.journal.space.short && (s.file == nil || s.allocated < end+s.ahead/4) {
+		s.prepare(s.nextAllocation(end))
 	}
 	return s.file != nil && s.allocated >= end
+}
+
+// nextAllocation is the size to extend the file to. A segment that fills its space quickly gets much more: few large
+// extents fit in the inode, and so save each flush a write. A slow one wastes little.
+func (s *segment) nextAllocation(end int64) int64 {
+	if s.allocated >= end+s.ahead/4 {
+		return s.allocated
+	}
+	now := s.log.store.now
+	s.ahead = min(max(end/4, 2*(end-s.issued)), maxAllocation)
+	if now.Sub(s.allocatedAt) < time.Second {
+		s.ahead = min(max(8*end, s.ahead), maxAllocation)
+	}
+	if s.sealed || end < directBytes {
+		s.ahead = 0
+	}
+	s.ahead, s.allocatedAt = mem.RoundDown(max(min(s.ahead, s.log.journal.space.credit/64), 0)), now
+	return max(end+s.ahead, s.allocated)
 }
 
 // prepare opens the file, makes it and its name durable if it may be new, and extends it.
@@ -191,7 +212,10 @@ func (s *segment) issue(to int64, sync bool, done func()) {
 	var try func()
 	try = func() {
 		s.submit(&w.op, func(_ int, err error) {
-			if err == nil || s.log.journal.check(err, s.path(), try) {
+			if err != nil && sync && s.synced < w.op.At {
+				// Through the page cache, this may be the only report of an earlier write's loss, so it is not tried again.
+				s.log.store.fail(fmt.Errorf("writing %s: %w", s.path(), err))
+			} else if err == nil || s.log.journal.check(err, s.path(), try) {
 				s.users--
 				s.wrote(w)
 				done()
@@ -219,7 +243,12 @@ func (s *segment) wrote(w *write) {
 
 // writeBackground lets the segments that are due take their turns.
 func (j *journal) writeBackground() {
-	for len(j.background) > 0 && j.backgroundBytes < maxBackgroundBytes {
+	// The next frame's flush waits for these writes too, so they only keep pace with the frames unless they are behind.
+	limit := min(max(2*j.lastFrameBytes, backgroundBytes), maxBackgroundBytes)
+	if j.liveBytes > j.window()*3/2 || j.store.tails.tight(len(j.store.logs)) {
+		limit = maxBackgroundBytes
+	}
+	for len(j.background) > 0 && j.backgroundBytes < limit {
 		s := j.background[0]
 		j.background, s.queued = j.background[1:], false
 		if to := min(s.writable(), s.issued+maxBackgroundWrite); s.due() && s.ready(to) {

@@ -35,7 +35,7 @@ type fioJob struct{ Read, Write fioSide }
 func MeasureDisk(ctx context.Context, dir string, read bool) (DiskSpeed, error) {
 	file := filepath.Join(dir, "fio.data")
 	defer func() { _ = os.Remove(file) }()
-	wrote, err := fio(ctx, dir, "--rw=write", "--sync=dsync", "--iodepth=4", "--size=8G")
+	wrote, err := fio(ctx, dir, "--rw=write", "--sync=dsync", "--iodepth=16", "--size=8G")
 	speed := DiskSpeed{Write: wrote.Write.PerSecond / 1e6}
 	if err != nil || !read {
 		return speed, err
@@ -49,6 +49,8 @@ func fio(ctx context.Context, dir string, args ...string) (fioJob, error) {
 	cmd := exec.CommandContext(ctx, "fio", append([]string{"--name=limit", "--filename=fio.data", "--output-format=json",
 		"--ioengine=libaio", "--direct=1", "--bs=1M", fmt.Sprintf("--runtime=%d", fioSeconds)}, args...)...)
 	cmd.Dir, cmd.Stderr = dir, os.Stderr
+	// With its buffers in huge pages, as Millrace's are, fio reaches two to four times as much on a virtual disk.
+	cmd.Env = append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
 	out, err := cmd.Output()
 	if err != nil {
 		return fioJob{}, fmt.Errorf("measure the disk (this needs fio, and a folder that allows direct I/O): %w", err)

@@ -28,7 +28,7 @@ type State struct {
 	starts    []pendingStart // appended, and not yet committed
 	epochs    []epoch
 	producers map[id.Producer]*producer
-	deferred  map[id.Producer]deferred
+	deferred  map[id.Producer]*deferred
 }
 
 type pendingStart struct {

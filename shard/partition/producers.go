@@ -73,8 +73,9 @@ func (s *State) Judge(b batch.Batch, next id.Offset) Verdict {
 
 // deferred is the first batch of an unknown producer that was told to try again. It is not stored.
 type deferred struct {
-	epoch int16
-	first int32
+	epoch     int16
+	first     int32
+	idleSince int64
 }
 
 // Defer notes that a batch was refused for now. If its producer is new here, the batches that it sent behind this one
@@ -84,9 +85,9 @@ func (s *State) Defer(b batch.Batch) {
 		return
 	}
 	if s.deferred == nil {
-		s.deferred = map[id.Producer]deferred{}
+		s.deferred = map[id.Producer]*deferred{}
 	}
-	s.deferred[b.Producer()] = deferred{b.ProducerEpoch(), b.BaseSequence()}
+	s.deferred[b.Producer()] = &deferred{epoch: b.ProducerEpoch(), first: b.BaseSequence()}
 }
 
 func (s *State) overtakes(b batch.Batch) bool {
@@ -114,12 +115,14 @@ func (s *State) Batch(b batch.Batch) {
 
 // ExpireProducers forgets the producers that have been idle for longer than maxMs.
 func (s *State) ExpireProducers(now, maxMs int64) {
-	maps.DeleteFunc(s.producers, func(_ id.Producer, p *producer) bool {
-		if p.idleSince == 0 {
-			p.idleSince = now
+	expired := func(idleSince *int64) bool {
+		if *idleSince == 0 {
+			*idleSince = now
 		}
-		return now-p.idleSince > maxMs
-	})
+		return now-*idleSince > maxMs
+	}
+	maps.DeleteFunc(s.producers, func(_ id.Producer, p *producer) bool { return expired(&p.idleSince) })
+	maps.DeleteFunc(s.deferred, func(_ id.Producer, d *deferred) bool { return expired(&d.idleSince) })
 }
 
 // LastBatches returns the last offset of each producer's last batch, which compaction must keep.

@@ -70,7 +70,11 @@ func MakeDir(fs FS, path string) error {
 	if err != nil {
 		return err
 	}
-	return fs.SyncDir(parent)
+	// A parent that cannot be read or written, such as that of a mount point, has no entry of ours to flush.
+	if err := fs.SyncDir(parent); !errors.Is(err, syscall.EACCES) && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) {
+		return err
+	}
+	return nil
 }
 
 // With opens a file, uses it and closes it.
