@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 
-.PHONY: help build run test lint parity bench
+.PHONY: help build run test lint parity bench sim crash clients
 help: ## List the tasks
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
@@ -24,3 +24,12 @@ parity: build ## Compare our answers with Apache Kafka's (needs Java and Maven)
 bench: build ## Time Millrace beside Apache Kafka; ROWS=1,3 picks rows (needs Java, Maven, fio and kcat)
 	go build -o bin/bench ./tools/bench
 	bin/bench $(if $(ROWS),--rows $(ROWS)) $(BENCHFLAGS)
+
+sim: ## Check 10,000 seeded power cuts on a fake disk
+	go run ./tools/sim --cuts 10000
+
+crash: build ## Check 200 rounds of kill -9 under load
+	go run ./tools/crash --rounds 200 --millrace bin/millrace
+
+clients: build ## Run stock clients and Kafka's tools (needs Java, Maven, kcat and Python)
+	go run ./tools/clients --millrace bin/millrace

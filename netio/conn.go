@@ -262,6 +262,7 @@ func (c *Conn) read(p []byte) int {
 		c.Close(err)
 	default:
 		c.readable = n == len(p) || c.hungUp
+		c.hub.received += n
 		c.moved(n)
 	}
 	return n

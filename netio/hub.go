@@ -3,6 +3,7 @@ package netio
 import (
 	"container/list"
 	"errors"
+	"slices"
 	"time"
 
 	"millrace/shard/mem"
@@ -10,6 +11,8 @@ import (
 
 const (
 	scratchBytes = 256 << 10
+	// bytesPerStep lets the disk start on what was read while the rest is, where one great gulp would leave each idle in turn.
+	bytesPerStep = 1 << 20
 	smallFrame   = 64 << 10
 	// firstReservation is the most memory that a frame gets on its word alone. It holds a client's usual largest request.
 	firstReservation = 2 << 20
@@ -40,10 +43,11 @@ type Hub struct {
 	shared      *mem.Block
 	scratchUsed int
 
-	ready, serving []*Conn
-	waiting        []*Conn
-	dirty          []*Conn
-	gather         [][]byte
+	received int // in this step
+	ready    []*Conn
+	waiting  []*Conn
+	dirty    []*Conn
+	gather   [][]byte
 }
 
 // NewHub returns a hub that keeps its requests within about the given memory.
@@ -95,13 +99,14 @@ func (h *Hub) wait(c *Conn, needs *mem.Budget) {
 // Receive serves the connections that have something to read.
 func (h *Hub) Receive(now time.Time) {
 	h.now = now
-	h.ready, h.serving = h.serving[:0], h.ready
-	for _, c := range h.serving {
+	count, scheduled := 0, len(h.ready)
+	for h.received = 0; count < scheduled && h.received < bytesPerStep; count++ {
+		c := h.ready[count]
 		if c.scheduled = false; !c.closed {
 			c.serve()
 		}
 	}
-	clear(h.serving)
+	h.ready = slices.Delete(h.ready, 0, count)
 }
 
 // Flush sends what was queued, and reports whether Receive has more to do at once.

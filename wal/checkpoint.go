@@ -38,8 +38,7 @@ func (l *Log) writeState() {
 			f.write(piece)
 		}
 		bytes += min(s.size-s.synced, carryBytes+mem.Page)
-		j.unlogged -= s.size - s.logged
-		s.logged = s.size
+		s.endRun()
 	}
 	j.stateBytes += bytes - l.stateBytes
 	garbage, retiring, dropped := l.garbage, l.retiring && !l.stateWritten, l.dropped
@@ -83,9 +82,7 @@ func (l *Log) remove(garbage []*segment) {
 
 // Drop deletes the log, and calls done once its files are gone. Nothing more may be asked of it.
 func (l *Log) Drop(done func()) {
-	j, s := l.journal, l.active()
-	j.unlogged -= s.size - s.logged
-	s.logged = s.size
+	l.active().endRun()
 	l.dropped, l.onDropped, l.OnDurable = true, done, nil
 	l.cancelled.Store(true)
 	for _, s := range l.segments {

@@ -28,7 +28,7 @@ type header struct {
 	watermark uint64 // the frames up to here were durable when this one was written
 	oldest    uint64 // recovery needs no frame before this one
 	length    uint64 // with the header, without the padding
-	sum       uint32 // of the records
+	sum       uint32 // of the records, less the batches of inline ones
 }
 
 func (h *header) put(dst []byte) {
@@ -80,11 +80,17 @@ func newFrame(s *Store) *frame {
 		f = &frame{store: s}
 	}
 	f.outstanding = 1
-	f.write(make([]byte, headerSize))
+	f.writeUnsummed(make([]byte, headerSize))
 	return f
 }
 
 func (f *frame) write(p []byte) {
+	f.sum = crc32.Update(f.sum, castagnoli, p)
+	f.writeUnsummed(p)
+}
+
+// writeUnsummed adds bytes that have a checksum of their own.
+func (f *frame) writeUnsummed(p []byte) {
 	f.length += int64(len(p))
 	for len(p) > 0 {
 		if len(f.room) == 0 {
@@ -99,12 +105,11 @@ func (f *frame) write(p []byte) {
 func (f *frame) note(l *Log) { f.notes = append(f.notes, note{l, l.progress, l.next}) }
 
 func (f *frame) seal(h header) {
-	h.length = uint64(f.length)
+	h.length, h.sum = uint64(f.length), f.sum
 	f.op.Write, f.op.Sync = true, true
-	for i, skip := 0, headerSize; i < len(f.blocks); i, skip = i+1, 0 {
-		b := f.blocks[i].Bytes
+	for i, block := range f.blocks {
+		b := block.Bytes
 		used := min(len(b), int(f.length)-i*frameBlock)
-		h.sum = crc32.Update(h.sum, castagnoli, b[skip:used])
 		clear(b[used:mem.RoundUp(used)])
 		f.op.Buffers = append(f.op.Buffers, b[:mem.RoundUp(used)])
 	}

@@ -20,7 +20,7 @@ func FuzzFrames(f *testing.F) {
 				t.Fatalf("header %x is written back as %x", data[:headerSize], again)
 			}
 		}
-		j := &scanned{frames: map[uint64][]byte{}}
+		j := &scanned{frames: map[uint64][]record{}}
 		if collectFrames(data, h.salt, []*scanned{j}); len(j.frames) > mem.RoundUp(len(data))/mem.Page {
 			t.Fatalf("%d bytes hold %d frames", len(data), len(j.frames))
 		}
@@ -32,17 +32,18 @@ func FuzzRecords(f *testing.F) {
 	f.Add(appendState(nil, r.log))
 	r.stop()
 	f.Add(appendControl(appendVote(nil, 1, raftlite.Fresh), 1, []byte("control")))
-	f.Add(append(appendInline(nil, 1, 0, 3), "run"...))
+	run := batch.Build(0, []batch.Record{{Value: []byte("run")}})
+	f.Add(append(appendInline(nil, 1, 0, sumOfRun(0, run), int64(len(run))), run...))
 	headers := make([]byte, batch.HeaderSize)
 	f.Add(append(appendDirect(nil, 1, &direct{to: mem.Page, headers: headers}), headers...))
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		records, err := parseRecords(payload)
-		if err != nil {
+		records, _, ok := parseRecords(payload)
+		if !ok {
 			return
 		}
 		// No record ends where a shorter one could, so a frame that is cut short never passes for the whole.
 		if len(payload) > 0 {
-			if shorter, err := parseRecords(payload[:len(payload)-1]); err == nil {
+			if shorter, _, ok := parseRecords(payload[:len(payload)-1]); ok {
 				t.Fatalf("%d records decode, and %d without the last byte", len(records), len(shorter))
 			}
 		}

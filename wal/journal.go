@@ -88,17 +88,18 @@ func (j *journal) logRun(l *Log) {
 		return
 	}
 	f, pages := j.open(), mem.RoundDown(to)
-	j.unlogged -= to - from
 	if to-from >= directBytes && !l.settling && !j.store.failed && s.ready(pages) {
 		j.logDirect(f, s)
-		from = pages
+		for _, piece := range s.pieces(pages, to) {
+			f.write(piece)
+		}
 	} else {
-		f.write(appendInline(j.scratch[:0], l.handle, s.base, to-from))
+		f.write(appendInline(j.scratch[:0], l.handle, s.base, s.runSum, to-from))
+		for _, piece := range s.pieces(from, to) {
+			f.writeUnsummed(piece)
+		}
 	}
-	for _, piece := range s.pieces(from, to) {
-		f.write(piece)
-	}
-	s.logged = to
+	s.endRun()
 	f.note(l)
 	if !s.queued && s.writable()-s.issued >= l.backgroundRun() {
 		s.advance()

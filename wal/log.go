@@ -136,6 +136,7 @@ func (l *Log) Append(b batch.Batch, roll Roll) {
 		s = l.roll()
 	}
 	s.copyIn(b, s.size)
+	s.runSum = sumOfRun(s.runSum, b)
 	l.account(b, now)
 	j := l.journal
 	j.unlogged += int64(len(b))

@@ -1,8 +1,7 @@
 package wal
 
 import (
-	"errors"
-	"fmt"
+	"hash/crc32"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
@@ -55,9 +54,26 @@ func appendNumbers[N ~int32 | ~int64](dst []byte, numbers ...N) []byte {
 	return dst
 }
 
-// appendInline is followed by the run.
-func appendInline(dst []byte, handle uint32, base id.Offset, length int64) []byte {
-	return appendNumbers(appendPrefix(dst, kindInline, handle), int64(base), length)
+// appendInline is followed by the run, whose sumOfRun it holds.
+func appendInline(dst []byte, handle uint32, base id.Offset, sum uint32, length int64) []byte {
+	return appendNumbers(appendPrefix(dst, kindInline, handle), int64(base), int64(sum), length)
+}
+
+// sumOfRun adds a batch to its run's checksum. That takes only the bytes up to the end of the batch's own CRC, which
+// covers the rest, so no record is read twice.
+func sumOfRun(sum uint32, b batch.Batch) uint32 {
+	return crc32.Update(sum, castagnoli, b[:batch.CheckedFrom])
+}
+
+func runIntact(run []byte, want uint32) bool {
+	sum, left := uint32(0), len(run)
+	for b := range batch.Split(run) {
+		if !b.Intact() {
+			return false
+		}
+		sum, left = sumOfRun(sum, b), left-len(b)
+	}
+	return left == 0 && sum == want
 }
 
 // appendDirect is followed by the headers and the ragged end.
@@ -106,18 +122,20 @@ func (r *recordReader) bytes() []byte { return r.Span(int(r.Varlong())) }
 // count reads the length of a list, whose items take at least a byte each.
 func (r *recordReader) count() int { return int(min(max(r.Varlong(), 0), int64(len(r.Src))+1)) }
 
-var errRecord = errors.New("a record does not decode")
-
-func parseRecords(payload []byte) ([]record, error) {
-	var records []record
+// parseRecords returns a frame's records and their checksum, or false if they are not sound.
+func parseRecords(payload []byte) (records []record, sum uint32, ok bool) {
 	for r := (recordReader{kbin.Reader{Src: payload}}); len(r.Src) > 0; {
+		start, unsummed := r.Src, 0
 		rec := record{kind: kind(r.Int8()), handle: r.Uvarint()}
 		sound := true
 		switch rec.kind {
 		case kindState:
 			sound = r.state(&rec)
 		case kindInline:
-			rec.base, rec.data = id.Offset(r.Varlong()), r.bytes()
+			rec.base = id.Offset(r.Varlong())
+			want := uint32(r.Varlong())
+			rec.data = r.bytes()
+			sound, unsummed = runIntact(rec.data, want), len(rec.data)
 		case kindDirect:
 			d := direct{id.Offset(r.Varlong()), r.Varlong(), r.Varlong(), r.Varlong(), uint32(r.Varlong()), r.bytes()}
 			rec.direct, rec.data = d, r.Span(int(d.to%mem.Page))
@@ -130,11 +148,11 @@ func parseRecords(payload []byte) ([]record, error) {
 			sound = false
 		}
 		if !sound || !r.Ok() {
-			return nil, fmt.Errorf("%w (kind %d)", errRecord, rec.kind)
+			return nil, 0, false
 		}
-		records = append(records, rec)
+		records, sum = append(records, rec), crc32.Update(sum, castagnoli, start[:len(start)-len(r.Src)-unsummed])
 	}
-	return records, nil
+	return records, sum, true
 }
 
 func (r *recordReader) state(rec *record) (sound bool) {

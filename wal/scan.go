@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"path/filepath"
 	"slices"
 
@@ -18,7 +17,7 @@ var ErrDamaged = errors.New("the log is damaged")
 // scanned is what the files hold of one journal of the last run.
 type scanned struct {
 	files             []foundFile
-	frames            map[uint64][]byte // the records of each intact frame
+	frames            map[uint64][]record // the records of each intact frame
 	watermark, oldest uint64
 }
 
@@ -30,7 +29,7 @@ type foundFile struct {
 // scanJournals reads the frames that recovery needs. It returns the journal files too: those that it needs, and the rest.
 func scanJournals(fs disk.FS, dir string, m *manifest) (journals []*scanned, needed, unneeded []string, err error) {
 	for range m.Journals {
-		journals = append(journals, &scanned{frames: map[uint64][]byte{}})
+		journals = append(journals, &scanned{frames: map[uint64][]record{}})
 	}
 	names, err := fs.List(filepath.Join(dir, journalFolder))
 	if err != nil {
@@ -99,7 +98,7 @@ func collectFrames(data []byte, salt uint64, journals []*scanned) (found bool) {
 		if h.length > uint64(len(data)-at) {
 			continue
 		}
-		if records := data[at+headerSize : at+int(h.length)]; crc32.Checksum(records, castagnoli) == h.sum {
+		if records, sum, ok := parseRecords(data[at+headerSize : at+int(h.length)]); ok && sum == h.sum {
 			j.frames[h.seq] = records
 			at += mem.RoundUp(int(h.length)) - mem.Page
 		}
@@ -118,15 +117,11 @@ func (j *scanned) replay(r *replayer) error {
 		return fmt.Errorf("%w: a journal's files are missing", ErrDamaged)
 	}
 	for seq := j.oldest; ; seq++ {
-		payload, ok := j.frames[seq]
+		records, ok := j.frames[seq]
 		if !ok && seq <= j.watermark {
 			return fmt.Errorf("%w: journal frame %d was durable and is now missing or corrupt", ErrDamaged, seq)
 		} else if !ok {
 			return nil
-		}
-		records, err := parseRecords(payload)
-		if err != nil {
-			return fmt.Errorf("%w: journal frame %d: %w", ErrDamaged, seq, err)
 		}
 		for i := 0; seq > j.watermark && i < len(records); i++ {
 			if arrived, err := r.arrived(&records[i]); !arrived {

@@ -40,11 +40,12 @@ type segment struct {
 	outline
 	log *Log
 
-	logged   int64 // the journal names everything below
-	issued   int64 // handed to the file
-	written  int64 // in the file, with no gap
-	synced   int64 // on stable storage; a whole number of pages until the segment is finished
-	goal     int64 // write up to here, however little that is
+	logged   int64  // the journal names everything below
+	runSum   uint32 // of the batches from there on
+	issued   int64  // handed to the file
+	written  int64  // in the file, with no gap
+	synced   int64  // on stable storage; a whole number of pages until the segment is finished
+	goal     int64  // write up to here, however little that is
 	sealed   bool
 	finished bool // sealed, cut to its size and synced
 	gone     bool // no longer part of the log
@@ -102,6 +103,12 @@ func (o *outline) account(header batch.Batch, now int64) {
 	}
 	o.size += int64(header.Size())
 	o.maxTimestamp, o.lastAge = max(o.maxTimestamp, header.MaxTimestamp()), max(o.lastAge, age)
+}
+
+// endRun notes that the journal need not name the bytes appended so far, as it has done so or never will.
+func (s *segment) endRun() {
+	s.log.journal.unlogged -= s.size - s.logged
+	s.logged, s.runSum = s.size, 0
 }
 
 // writable is the end of what may go to the file without the journal's help.

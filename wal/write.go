@@ -107,7 +107,7 @@ func (s *segment) nextAllocation(end int64) int64 {
 	now := s.log.store.now
 	s.ahead = min(max(end/4, 2*(end-s.issued)), maxAllocation)
 	if now.Sub(s.allocatedAt) < time.Second {
-		s.ahead = min(max(8*end, s.ahead), maxAllocation)
+		s.ahead = min(max(3*end, s.ahead), maxAllocation)
 	}
 	if s.sealed || end < directBytes {
 		s.ahead = 0

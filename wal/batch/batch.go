@@ -24,6 +24,9 @@ import (
 // HeaderSize is the number of bytes before a batch's first record.
 const HeaderSize = 61
 
+// CheckedFrom is the first byte of a batch that its CRC covers.
+const CheckedFrom = atAttributes
+
 const (
 	atLength        = 8
 	atLeaderEpoch   = 12
