@@ -54,7 +54,9 @@ type Group struct {
 }
 
 // New returns a follower that has the given storage and has applied nothing.
-func New(self id.Node, stored Progress) Group { return Group{self: self, role: follower, written: stored} }
+func New(self id.Node, stored Progress) Group {
+	return Group{self: self, role: follower, written: stored}
+}
 
 // Campaign starts an election in the next term.
 func (g *Group) Campaign() {

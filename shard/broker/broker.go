@@ -84,7 +84,8 @@ func (b *Broker) world(ready func()) World {
 		Wake: func(i int) { b.loops[i].Wake() }, Ready: ready, Fail: b.fail,
 	}
 	if b.cfg.InMemory {
-		w.FS = disk.NewMemory(b.cfg.MemoryBytes)
+		// Its pages are on the Go heap, which the collector lets grow to twice what is live.
+		w.FS = disk.NewMemory(b.cfg.MemoryBytes / 4)
 	} else {
 		b.files = &disk.OS{}
 		w.FS = b.files
