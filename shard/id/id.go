@@ -67,3 +67,25 @@ type Partition struct {
 	Topic  UUID
 	Number int32
 }
+
+// Member is a node with the disk that it has now. A node that comes back with an empty disk has forgotten its votes and
+// its entries, so it is another member.
+type Member struct {
+	Node Node `json:"node"`
+	Disk UUID `json:"disk"`
+}
+
+// Identity names a cluster, and the members that its controller began with. It is zero until a node has joined one.
+type Identity struct {
+	Cluster  UUID     `json:"cluster"`
+	Founders []Member `json:"founders"`
+}
+
+// eraShift leaves each era a million terms.
+const eraShift = 20
+
+// Era counts the forced recoveries before a term. Each starts a new era, in which entries that were committed may be gone.
+func (t Term) Era() int32 { return int32(max(t, 0)) >> eraShift }
+
+// NextEra returns the first term of the era after t's.
+func (t Term) NextEra() Term { return Term(t.Era()+1) << eraShift }
