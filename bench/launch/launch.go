@@ -1,5 +1,5 @@
 // Package launch runs Apache Kafka or Millrace as a child process, for the benchmark and the tools that compare or
-// torment the two. Both start from the same generated single-node KRaft server.properties on free loopback ports.
+// torment the two. Both start from the same generated KRaft server.properties, one for each node.
 //
 // A broker never outlives the process that started it: the kernel kills it when its parent dies.
 // A Broker's methods are for one goroutine at a time.
@@ -9,11 +9,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -25,6 +26,7 @@ const (
 	startTimeout = 5 * time.Minute
 	stopTimeout  = 2 * time.Minute
 	logTailBytes = 4096
+	maxReplicas  = 3
 )
 
 // Program is a broker that can be launched: a *Kafka or a Millrace.
@@ -52,59 +54,68 @@ type Options struct {
 	Settings []string     // "key=value" lines, which override the generated ones
 	CPUs     *unix.CPUSet // the broker's affinity mask; nil inherits ours
 	Cgroup   string       // folder of a cgroup that the broker joins before it runs; may be empty
+	Addr     string       // host:port of the client listener; empty is a free loopback port
+	Peer     string       // the same for the controller listener
+	Wrapper  []string     // a command that execs its arguments, such as "ip netns exec a"; may be empty
+	Echo     io.Writer    // gets the broker's output too; may be nil
 }
 
 // Broker is one launched broker. It keeps its address and data across restarts.
 type Broker struct {
+	ID          int32         // node.id
 	Addr        string        // host:port of the client listener
 	DataDir     string        // the generated log.dirs
 	FirstAnswer time.Duration // from the latest exec to the first Metadata answer
 
-	program    Program
-	options    Options
-	controller string
-	process    *os.Process
-	exited     chan struct{}
-	exitErr    error // set before exited closes
+	program Program
+	options Options
+	voters  []string // id@host:port
+	began   time.Time
+	process *os.Process
+	exited  chan struct{}
+	exitErr error // set before exited closes
 }
 
-// Start launches the program and returns once it answers. The context bounds the start only.
+// Start launches a lone node and returns once it answers. The context bounds the start only.
 func Start(ctx context.Context, program Program, options Options) (*Broker, error) {
-	dir, err := filepath.Abs(options.Dir)
+	cluster, err := StartCluster(ctx, program, options)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
-	}
-	options.Dir = dir
-	addrs, err := freeAddrs(2)
-	if err != nil {
-		return nil, err
-	}
-	b := &Broker{Addr: addrs[0], controller: addrs[1], DataDir: filepath.Join(dir, "data"), program: program, options: options}
-	if err := b.writeConfig(); err != nil {
-		return nil, err
-	}
-	if err := program.format(ctx, b.configPath()); err != nil {
-		return nil, err
-	}
-	if err := b.run(ctx); err != nil {
-		return nil, err
-	}
-	return b, nil
+	return cluster[0], nil
 }
 
-// Restart starts the broker again on the same ports and data, after killing it if it still runs.
-// The settings join those it had.
+// Restart is Respawn, and returns once the broker answers.
 func (b *Broker) Restart(ctx context.Context, settings ...string) error {
+	if err := b.Respawn(settings...); err != nil {
+		return err
+	}
+	if err := b.awaitAnswer(ctx, 1); err != nil {
+		b.Kill()
+		return err
+	}
+	return nil
+}
+
+// Respawn starts the broker again on the same ports and data, after killing it if it still runs.
+// The settings join those it had. It does not wait for an answer, which a node may not give without a majority.
+func (b *Broker) Respawn(settings ...string) error {
 	b.Kill()
-	b.options.Settings = append(append([]string(nil), b.options.Settings...), settings...)
+	b.options.Settings = slices.Concat(b.options.Settings, settings)
 	if err := b.writeConfig(); err != nil {
 		return err
 	}
-	return b.run(ctx)
+	return b.run()
 }
+
+// Pause is SIGSTOP. A paused broker can be killed, but must be resumed before Stop.
+func (b *Broker) Pause() error { return b.process.Signal(syscall.SIGSTOP) }
+
+// Resume is SIGCONT.
+func (b *Broker) Resume() error { return b.process.Signal(syscall.SIGCONT) }
+
+// Exited closes when the latest process has ended.
+func (b *Broker) Exited() <-chan struct{} { return b.exited }
 
 // Pid is the id of the latest process.
 func (b *Broker) Pid() int { return b.process.Pid }
@@ -150,56 +161,60 @@ func (b *Broker) Died() error {
 		status = b.exitErr.Error()
 	}
 	log, _ := os.ReadFile(b.LogPath()) // the status is worth reporting without it
-	return fmt.Errorf("%s ended (%s); its log ends:\n%s", b.program.Name(), status, log[max(0, len(log)-logTailBytes):])
+	return fmt.Errorf("%s node %d ended (%s); its log ends:\n%s", b.program.Name(), b.ID, status, log[max(0, len(log)-logTailBytes):])
 }
 
 func (b *Broker) configPath() string { return filepath.Join(b.options.Dir, "server.properties") }
 
 func (b *Broker) writeConfig() error {
-	lines := append([]string{
+	replicas := min(len(b.voters), maxReplicas)
+	lines := []string{
 		"process.roles=broker,controller",
-		"node.id=1",
-		"listeners=PLAINTEXT://" + b.Addr + ",CONTROLLER://" + b.controller,
+		fmt.Sprintf("node.id=%d", b.ID),
+		"listeners=PLAINTEXT://" + b.Addr + ",CONTROLLER://" + b.options.Peer,
 		"advertised.listeners=PLAINTEXT://" + b.Addr,
 		"controller.listener.names=CONTROLLER",
-		"controller.quorum.voters=1@" + b.controller,
+		"controller.quorum.voters=" + strings.Join(b.voters, ","),
 		"log.dirs=" + b.DataDir,
-		"offsets.topic.replication.factor=1",
-	}, b.options.Settings...)
-	return os.WriteFile(b.configPath(), []byte(strings.Join(lines, "\n")+"\n"), 0o644)
+		fmt.Sprintf("offsets.topic.replication.factor=%d", replicas),
+	}
+	if replicas == maxReplicas {
+		// Millrace has these by default; Kafka must be told.
+		lines = append(lines, "default.replication.factor=3", "min.insync.replicas=2")
+	}
+	return os.WriteFile(b.configPath(), []byte(strings.Join(append(lines, b.options.Settings...), "\n")+"\n"), 0o644)
 }
 
-func (b *Broker) run(ctx context.Context) error {
+func (b *Broker) run() error {
 	log, err := os.OpenFile(b.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = log.Close() }()
-	argv := b.program.serve(b.configPath())
+	argv := slices.Concat(b.options.Wrapper, b.program.serve(b.configPath()))
 	if b.options.Cgroup != "" {
 		// Joining before the exec gets every page charged, and lets the broker see its limit.
 		argv = append([]string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, b.options.Cgroup}, argv...)
 	}
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+	if b.options.Echo != nil {
+		cmd.Stdout = io.MultiWriter(log, b.options.Echo)
+	}
+	cmd.Stderr = cmd.Stdout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	began := time.Now()
-	if err := b.spawn(cmd); err != nil {
+	b.began = time.Now()
+	if err := b.spawn(cmd, log); err != nil {
 		return fmt.Errorf("start %s: %w", b.program.Name(), err)
 	}
-	if err := b.awaitAnswer(ctx); err != nil {
-		b.Kill()
-		return err
-	}
-	b.FirstAnswer = time.Since(began)
 	return nil
 }
 
 // spawn forks from a thread of its own: the child inherits that thread's affinity, and Pdeathsig fires when the
-// thread ends, so the thread must last as long as the child.
-func (b *Broker) spawn(cmd *exec.Cmd) error {
+// thread ends, so the thread must last as long as the child. It closes the log when the child has ended.
+func (b *Broker) spawn(cmd *exec.Cmd, log *os.File) error {
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
+		defer func() { _ = log.Close() }()
 		runtime.LockOSThread()
 		var err error
 		if b.options.CPUs != nil {
@@ -219,18 +234,4 @@ func (b *Broker) spawn(cmd *exec.Cmd) error {
 	}
 	b.process, b.exited = cmd.Process, exited
 	return nil
-}
-
-// freeAddrs holds all its ports open at once, so that they differ.
-func freeAddrs(n int) ([]string, error) {
-	var addrs []string
-	for range n {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = l.Close() }()
-		addrs = append(addrs, l.Addr().String())
-	}
-	return addrs, nil
 }

@@ -3,7 +3,6 @@ package launch
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -19,12 +18,13 @@ const (
 	maxProbeReply = 1 << 16
 )
 
-func (b *Broker) awaitAnswer(ctx context.Context) error {
+func (b *Broker) awaitAnswer(ctx context.Context, brokers int) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		err := probe(b.Addr)
+		err := probe(b.Addr, brokers)
 		if err == nil {
+			b.FirstAnswer = time.Since(b.began)
 			return nil
 		}
 		select {
@@ -38,7 +38,7 @@ func (b *Broker) awaitAnswer(ctx context.Context) error {
 }
 
 // probe asks for the list of brokers on a bare connection, because a client library would back off between tries.
-func probe(addr string) error {
+func probe(addr string, brokers int) error {
 	conn, err := net.DialTimeout("tcp", addr, probeTimeout)
 	if err != nil {
 		return err
@@ -66,8 +66,8 @@ func probe(addr string) error {
 	if err := response.ReadFrom(body); err != nil {
 		return err
 	}
-	if len(response.Brokers) == 0 {
-		return errors.New("it lists no broker yet")
+	if len(response.Brokers) < brokers {
+		return fmt.Errorf("it lists %d of %d brokers", len(response.Brokers), brokers)
 	}
 	return nil
 }
