@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 
-.PHONY: help build run test lint parity bench sim crash clients
+.PHONY: help build run cluster test lint parity bench sim crash clients
 help: ## List the tasks
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
@@ -9,6 +9,10 @@ build: ## Build bin/millrace
 
 run: build ## Start a broker on 127.0.0.1:9092, with its data in ./data
 	bin/millrace serve
+
+cluster: build ## Start three nodes on 127.0.0.1:9092 to 9094, with their data in ./data-cluster
+	go build -o bin/cluster ./tools/cluster
+	bin/cluster
 
 test: ## Run the tests
 	go test ./...

@@ -28,7 +28,7 @@ func StartCluster(ctx context.Context, program Program, nodes ...Options) (Clust
 		if err := b.writeConfig(); err != nil {
 			return err
 		}
-		return program.format(ctx, b.configPath())
+		return program.format(ctx, b.ConfigPath())
 	})
 	if err != nil {
 		return nil, err

@@ -164,7 +164,8 @@ func (b *Broker) Died() error {
 	return fmt.Errorf("%s node %d ended (%s); its log ends:\n%s", b.program.Name(), b.ID, status, log[max(0, len(log)-logTailBytes):])
 }
 
-func (b *Broker) configPath() string { return filepath.Join(b.options.Dir, "server.properties") }
+// ConfigPath is the generated server.properties.
+func (b *Broker) ConfigPath() string { return filepath.Join(b.options.Dir, "server.properties") }
 
 func (b *Broker) writeConfig() error {
 	replicas := min(len(b.voters), maxReplicas)
@@ -182,7 +183,7 @@ func (b *Broker) writeConfig() error {
 		// Millrace has these by default; Kafka must be told.
 		lines = append(lines, "default.replication.factor=3", "min.insync.replicas=2")
 	}
-	return os.WriteFile(b.configPath(), []byte(strings.Join(append(lines, b.options.Settings...), "\n")+"\n"), 0o644)
+	return os.WriteFile(b.ConfigPath(), []byte(strings.Join(append(lines, b.options.Settings...), "\n")+"\n"), 0o644)
 }
 
 func (b *Broker) run() error {
@@ -190,7 +191,7 @@ func (b *Broker) run() error {
 	if err != nil {
 		return err
 	}
-	argv := slices.Concat(b.options.Wrapper, b.program.serve(b.configPath()))
+	argv := slices.Concat(b.options.Wrapper, b.program.serve(b.ConfigPath()))
 	if b.options.Cgroup != "" {
 		// Joining before the exec gets every page charged, and lets the broker see its limit.
 		argv = append([]string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, b.options.Cgroup}, argv...)

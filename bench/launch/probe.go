@@ -2,27 +2,25 @@ package launch
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
-	"io"
-	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/bench/wire"
 )
 
 const (
 	// Short, because the time to the first answer is a benchmark figure.
 	probeInterval = 2 * time.Millisecond
 	probeTimeout  = 5 * time.Second
-	maxProbeReply = 1 << 16
 )
 
 func (b *Broker) awaitAnswer(ctx context.Context, brokers int) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		err := probe(b.Addr, brokers)
+		err := probe(ctx, b.Addr, brokers)
 		if err == nil {
 			b.FirstAnswer = time.Since(b.began)
 			return nil
@@ -37,37 +35,15 @@ func (b *Broker) awaitAnswer(ctx context.Context, brokers int) error {
 	}
 }
 
-// probe asks for the list of brokers on a bare connection, because a client library would back off between tries.
-func probe(addr string, brokers int) error {
-	conn, err := net.DialTimeout("tcp", addr, probeTimeout)
+func probe(ctx context.Context, addr string, brokers int) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	response, err := wire.Ask(ctx, addr, &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{}})
 	if err != nil {
 		return err
 	}
-	defer func() { _ = conn.Close() }()
-	if err := conn.SetDeadline(time.Now().Add(probeTimeout)); err != nil {
-		return err
-	}
-	request := kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{}}
-	if _, err := conn.Write(kmsg.NewRequestFormatter().AppendRequest(nil, &request, 0)); err != nil {
-		return err
-	}
-	var header struct{ Size, Correlation uint32 }
-	if err := binary.Read(conn, binary.BigEndian, &header); err != nil {
-		return err
-	}
-	if header.Size < 4 || header.Size > maxProbeReply {
-		return fmt.Errorf("a Metadata answer of %d bytes", header.Size)
-	}
-	body := make([]byte, header.Size-4)
-	if _, err := io.ReadFull(conn, body); err != nil {
-		return err
-	}
-	response := kmsg.MetadataResponse{Version: request.Version}
-	if err := response.ReadFrom(body); err != nil {
-		return err
-	}
-	if len(response.Brokers) < brokers {
-		return fmt.Errorf("it lists %d of %d brokers", len(response.Brokers), brokers)
+	if listed := len(response.(*kmsg.MetadataResponse).Brokers); listed < brokers {
+		return fmt.Errorf("it lists %d of %d brokers", listed, brokers)
 	}
 	return nil
 }
