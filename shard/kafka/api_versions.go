@@ -18,11 +18,12 @@ const rebootstrapRequired = 129
 func apiVersions(c *call, req *kmsg.ApiVersionsRequest) {
 	resp := kmsg.NewPtrApiVersionsResponse()
 	checked := req.Version >= 5 && req.ClusterID != nil
+	cluster := c.shard.Meta().ClusterID // zero until the node has joined one
 	switch {
 	case req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)),
 		req.Version >= 5 && checked != (id.Node(req.NodeID) != id.NoNode):
 		resp.ErrorCode = kerr.InvalidRequest.Code
-	case checked && (*req.ClusterID != c.shard.Cluster.String() || id.Node(req.NodeID) != c.shard.Config.NodeID):
+	case checked && (cluster != id.UUID{} && *req.ClusterID != cluster.String() || id.Node(req.NodeID) != c.shard.Config.NodeID):
 		resp.ErrorCode = rebootstrapRequired
 	default:
 		for key := range int16(len(c.apis)) {

@@ -11,7 +11,6 @@ import (
 	"millrace/shard/config"
 	"millrace/shard/controller"
 	"millrace/shard/meta"
-	"millrace/wal/batch"
 )
 
 // api is a row of the dispatch table.
@@ -47,19 +46,21 @@ func newTable() *table {
 		kmsg.DescribeGroups:          {0, 6, mediumRequest, serve(describeGroups)},
 		kmsg.ListGroups:              {0, 5, smallRequest, serve(listGroups)},
 		kmsg.ApiVersions:             {0, 5, smallRequest, serve(apiVersions)},
-		kmsg.CreateTopics:            {2, 7, mediumRequest, decide((*controller.Controller).CreateTopics)},
-		kmsg.DeleteTopics:            {1, 6, largeRequest, decide((*controller.Controller).DeleteTopics)},
+		kmsg.CreateTopics:            {2, 7, mediumRequest, decide},
+		kmsg.DeleteTopics:            {1, 6, largeRequest, decide},
 		kmsg.DeleteRecords:           {0, 2, largeRequest, serve(deleteRecords)},
 		kmsg.InitProducerID:          {0, 5, smallRequest, serve(initProducerID)},
 		kmsg.OffsetForLeaderEpoch:    {2, 4, largeRequest, serve(offsetForLeaderEpoch)},
 		kmsg.DescribeACLs:            {1, 3, smallRequest, serve(describeACLs)},
 		kmsg.DescribeConfigs:         {1, 4, largeRequest, describe(controller.DescribeConfigs)},
-		kmsg.AlterConfigs:            {0, 2, mediumRequest, decide((*controller.Controller).AlterConfigs)},
+		kmsg.AlterConfigs:            {0, 2, mediumRequest, decide},
 		kmsg.DescribeLogDirs:         {1, 5, largeRequest, serve(describeLogDirs)},
-		kmsg.CreatePartitions:        {0, 3, mediumRequest, decide((*controller.Controller).CreatePartitions)},
+		kmsg.CreatePartitions:        {0, 3, mediumRequest, decide},
 		kmsg.DeleteGroups:            {0, 3, mediumRequest, serve(deleteGroups)},
-		kmsg.IncrementalAlterConfigs: {0, 1, mediumRequest, decide((*controller.Controller).IncrementalAlterConfigs)},
+		kmsg.ElectLeaders:            {0, 2, largeRequest, serve(electLeaders)},
+		kmsg.IncrementalAlterConfigs: {0, 1, mediumRequest, decide},
 		kmsg.OffsetDelete:            {0, 0, largeRequest, serve(offsetDelete)},
+		kmsg.DescribeQuorum:          {0, 2, largeRequest, serve(describeQuorum)},
 		kmsg.DescribeCluster:         {0, 2, smallRequest, serve(describeCluster)},
 		kmsg.ListConfigResources:     {0, 1, smallRequest, describe(controller.ListConfigResources)},
 	}
@@ -71,17 +72,6 @@ func (t *table) find(key int16) *api {
 		return nil
 	}
 	return &t[key]
-}
-
-// decide serves an API that is one decision of the controller.
-func decide[Req kmsg.Request, Resp kmsg.Response](method func(*controller.Controller, Req) (Resp, []batch.Record)) func(*call, kmsg.Request) {
-	return serve(func(c *call, req Req) {
-		var resp Resp
-		c.shard.Decide(func(m *controller.Controller) (records []batch.Record) {
-			resp, records = method(m, req)
-			return records
-		}, func() { c.reply(resp) })
-	})
 }
 
 // describe serves an API that is a function of the snapshot. Its answer can be long, so a worker makes it.

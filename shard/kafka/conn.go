@@ -15,7 +15,6 @@ import (
 	"millrace/netio"
 	"millrace/shard"
 	"millrace/shard/config"
-	"millrace/shard/id"
 	"millrace/shard/mem"
 )
 
@@ -39,7 +38,7 @@ type Server struct {
 	scratch       []byte // for encoding a response
 	spareProduces []*produce
 	sessions      int
-	producerIDs   struct{ next, end id.Producer }
+	producerIDs   producerIDs
 	complained    time.Time
 }
 

@@ -11,14 +11,18 @@ const (
 	controllerEndpoints = 2
 )
 
-// describeCluster serves versions 0 to 2.
+// describeCluster serves versions 0 to 2. A broker that is down counts as fenced.
 func describeCluster(c *call, req *kmsg.DescribeClusterRequest) {
 	resp := kmsg.NewPtrDescribeClusterResponse()
 	switch req.EndpointType {
 	case brokerEndpoints:
-		node := c.node()
-		resp.ClusterID, resp.ControllerID = c.shard.Cluster.String(), node.NodeID
-		resp.Brokers = []kmsg.DescribeClusterResponseBroker{{NodeID: node.NodeID, Host: node.Host, Port: node.Port, Rack: node.Rack}}
+		v := c.view()
+		resp.ClusterID, resp.ControllerID = v.ClusterID.String(), v.controller()
+		for _, b := range v.brokers() {
+			if b.live || req.IncludeFencedBrokers {
+				resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.NodeID, Host: b.Host, Port: b.Port, Rack: b.Rack, IsFenced: !b.live})
+			}
+		}
 		if req.IncludeClusterAuthorizedOperations {
 			resp.ClusterAuthorizedOperations = clusterOperations
 		}

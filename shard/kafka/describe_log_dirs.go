@@ -8,11 +8,10 @@ import (
 	"millrace/shard/id"
 )
 
-// stored is where one partition lives.
+// stored is where this broker keeps its replica of a partition. dir is empty if it has none.
 type stored struct {
 	topic  string
 	number int32
-	code   int16
 	dir    string
 	bytes  int64
 }
@@ -34,8 +33,11 @@ func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) {
 			}
 			p := &stored{topic: t.Name, number: number}
 			partitions = append(partitions, p)
-			v.add(t.Name, number, id.NoTerm, &p.code, func(leader shard.Partition, finish func()) {
-				p.dir, p.bytes = leader.Storage()
+			replica := id.Partition{Topic: t.ID, Number: number}
+			v.at(replica, func(owner *shard.Shard, finish func()) {
+				if status, ok := owner.Status(replica); ok {
+					p.dir, p.bytes = status.Dir, status.Bytes
+				}
 				finish()
 			})
 		}

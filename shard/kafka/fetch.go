@@ -41,6 +41,7 @@ type fetchPart struct {
 	shard.Read
 	*fetchEntry
 	known bool
+	hint  hint
 }
 
 type fetchLeg struct {
@@ -79,12 +80,8 @@ func (f *fetching) plan(entries []*fetchEntry) {
 			}
 		}
 		part := &f.parts[i]
-		switch part.fetchEntry = e; {
-		case topic == nil && f.version >= 13:
-			part.Code = kerr.UnknownTopicID.Code
-			continue
-		case !has(topic, e.number):
-			part.Code = kerr.UnknownTopicOrPartition.Code
+		if part.fetchEntry = e; !has(topic, e.number) {
+			part.Code = absent(snapshot, topic == nil && f.version >= 13)
 			continue
 		}
 		part.known = true
@@ -207,8 +204,21 @@ type splice struct {
 	slices [][]byte
 }
 
+// hints sends the client on from the partitions that are led elsewhere, or in a later epoch, and returns their leaders.
+func (f *fetching) hints(parts []*fetchPart) (named []broker) {
+	if f.version < 16 {
+		return nil
+	}
+	for _, p := range parts {
+		if p.Code == kerr.NotLeaderForPartition.Code || p.Code == kerr.FencedLeaderEpoch.Code {
+			p.hint = f.hint(p.Partition, p.Code, &named)
+		}
+	}
+	return named
+}
+
 func (f *fetching) write(parts []*fetchPart) {
-	frame, splices, spliced := encodeFetch(f.scratch[:0], f.header, f.session.idOrNone(), f.committedOnly, parts)
+	frame, splices, spliced := encodeFetch(f.scratch[:0], f.header, f.session.idOrNone(), f.committedOnly, parts, f.hints(parts))
 	setSize(frame, len(frame)+spliced)
 	from := 0
 	for _, s := range splices {
@@ -224,7 +234,7 @@ func (f *fetching) write(parts []*fetchPart) {
 	f.keepScratch(frame)
 }
 
-func encodeFetch(dst []byte, h header, sessionID int32, committedOnly bool, parts []*fetchPart) (frame []byte, splices []splice, spliced int) {
+func encodeFetch(dst []byte, h header, sessionID int32, committedOnly bool, parts []*fetchPart, named []broker) (frame []byte, splices []splice, spliced int) {
 	e := encoder{flexible: h.version >= 12}
 	e.bytes = appendHeader(dst, h, e.flexible)
 	e.int32(0) // throttle time
@@ -259,17 +269,28 @@ func encodeFetch(dst []byte, h header, sessionID int32, committedOnly bool, part
 		}
 		e.end()
 	}
-	e.end()
+	e.endResponse(named)
 	return e.bytes, splices, spliced
+}
+
+// fetchCode keeps to the error codes that consumers act on. Any other would end the application's poll, where this one
+// makes the client refresh its metadata and try again.
+func fetchCode(code, version int16) int16 {
+	switch code {
+	case 0, kerr.OffsetOutOfRange.Code, kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code,
+		kerr.FencedLeaderEpoch.Code, kerr.UnknownLeaderEpoch.Code:
+		return code
+	case kerr.KafkaStorageError.Code:
+		if version > 5 {
+			return code
+		}
+	}
+	return kerr.NotLeaderForPartition.Code
 }
 
 func (p *fetchPart) encodeHead(e *encoder, version int16, committedOnly bool) {
 	e.int32(p.number)
-	if p.Code == kerr.KafkaStorageError.Code && version <= 5 {
-		e.int16(kerr.NotLeaderForPartition.Code) // these clients do not know the code, and would not retry
-	} else {
-		e.int16(p.Code)
-	}
+	e.int16(fetchCode(p.Code, version))
 	e.int64(int64(p.High))
 	e.int64(int64(p.High)) // the last stable offset: there are no transactions
 	if version >= 5 {
@@ -288,7 +309,7 @@ func (p *fetchPart) encodeHead(e *encoder, version int16, committedOnly bool) {
 
 func (p *fetchPart) encodeTags(e *encoder) {
 	if !p.Diverged {
-		e.end()
+		e.endPartition(1, p.hint)
 		return
 	}
 	// One field: tag 0, of 13 bytes, which is the diverging epoch.

@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/shard/group"
 	"millrace/shard/id"
 	"millrace/shard/meta"
 )
@@ -20,20 +21,30 @@ func findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) {
 }
 
 func answerCoordinator(c *call, req *kmsg.FindCoordinatorRequest) {
-	answer := kmsg.FindCoordinatorResponseCoordinator{NodeID: int32(id.NoNode), Port: -1, ErrorMessage: new("")}
-	switch {
-	case req.CoordinatorType != groupCoordinator:
-		// Clients give up at this code, where they would retry COORDINATOR_NOT_AVAILABLE for ever.
-		answer.ErrorCode, answer.ErrorMessage = kerr.InvalidRequest.Code, new("This broker supports neither transactions nor share groups.")
-	case c.shard.Meta().Topic(meta.OffsetsTopic) == nil:
-		answer.ErrorCode = kerr.CoordinatorNotAvailable.Code
-	default:
-		node := c.node()
-		answer.NodeID, answer.Host, answer.Port = node.NodeID, node.Host, node.Port
-	}
-	resp := &kmsg.FindCoordinatorResponse{ErrorCode: answer.ErrorCode, ErrorMessage: answer.ErrorMessage, NodeID: answer.NodeID, Host: answer.Host, Port: answer.Port}
-	for _, answer.Key = range req.CoordinatorKeys {
-		resp.Coordinators = append(resp.Coordinators, answer)
+	v := c.view()
+	only := v.coordinator(req.CoordinatorType, req.CoordinatorKey)
+	resp := &kmsg.FindCoordinatorResponse{ErrorCode: only.ErrorCode, ErrorMessage: only.ErrorMessage, NodeID: only.NodeID, Host: only.Host, Port: only.Port}
+	for _, key := range req.CoordinatorKeys {
+		resp.Coordinators = append(resp.Coordinators, v.coordinator(req.CoordinatorType, key))
 	}
 	c.reply(resp)
+}
+
+// coordinator finds the leader of a group's partition of the offsets topic.
+func (v *view) coordinator(kind int8, key string) kmsg.FindCoordinatorResponseCoordinator {
+	answer := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: int32(id.NoNode), Port: -1, ErrorMessage: new("")}
+	var leader broker
+	if t := v.Topic(meta.OffsetsTopic); t != nil {
+		leader, _ = v.broker(t.Partitions[group.PartitionFor(key, len(t.Partitions))].Leader)
+	}
+	switch {
+	case kind != groupCoordinator:
+		// Clients give up at this code, where they would retry COORDINATOR_NOT_AVAILABLE for ever.
+		answer.ErrorCode, answer.ErrorMessage = kerr.InvalidRequest.Code, new("This broker supports neither transactions nor share groups.")
+	case !leader.live:
+		answer.ErrorCode = kerr.CoordinatorNotAvailable.Code
+	default:
+		answer.NodeID, answer.Host, answer.Port = leader.NodeID, leader.Host, leader.Port
+	}
+	return answer
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/shard"
@@ -59,19 +60,30 @@ func deleteGroups(c *call, req *kmsg.DeleteGroupsRequest) {
 	all.Done()
 }
 
-// listGroups serves versions 0 to 5.
+// listGroups serves versions 0 to 5, with the groups that this broker coordinates.
 func listGroups(c *call, req *kmsg.ListGroupsRequest) {
 	var lists [][]kmsg.ListGroupsResponseGroup
-	all := shard.NewJoin(func() { c.reply(&kmsg.ListGroupsResponse{Groups: slices.Concat(lists...)}) })
-	if t := c.shard.Meta().Topic(meta.OffsetsTopic); t != nil {
+	snapshot := c.shard.Meta()
+	whole := snapshot.Current
+	all := shard.NewJoin(func() {
+		resp := &kmsg.ListGroupsResponse{ErrorCode: kerr.CoordinatorLoadInProgress.Code}
+		if whole {
+			resp.ErrorCode, resp.Groups = 0, slices.Concat(lists...)
+		}
+		c.reply(resp)
+	})
+	if t := snapshot.Topic(meta.OffsetsTopic); t != nil {
 		lists = make([][]kmsg.ListGroupsResponseGroup, len(t.Partitions))
 		for i := range lists {
 			finished := all.Add()
-			// A partition with no coordinator is being made or deleted, and has no groups.
 			c.shard.Coordinate(id.Partition{Topic: t.ID, Number: int32(i)}, func(g *group.Coordinator, _ time.Time, finish func()) {
 				lists[i] = g.List(req)
 				finish()
-			}, func(int16) { finished() })
+			}, func(code int16) {
+				// The groups of a partition that is changing hands could be missing from every broker's list.
+				whole = whole && (code == 0 || t.Partitions[i].Leader != c.shard.Config.NodeID)
+				finished()
+			})
 		}
 	}
 	all.Done()

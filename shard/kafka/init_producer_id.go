@@ -6,29 +6,47 @@ import (
 
 	"millrace/shard/controller"
 	"millrace/shard/id"
-	"millrace/wal/batch"
 )
+
+// producerIDs is a shard's block of ids.
+type producerIDs struct {
+	next, end id.Producer
+	waiting   []*call // for the next block, which the first of them has asked for
+}
 
 // initProducerID serves versions 0 to 5, for producers that are idempotent and not transactional.
 func initProducerID(c *call, req *kmsg.InitProducerIDRequest) {
-	resp, ids := kmsg.NewPtrInitProducerIDResponse(), &c.producerIDs
-	switch resp.ProducerEpoch = -1; {
-	case req.TransactionalID != nil, (id.Producer(req.ProducerID) == id.NoProducer) != (req.ProducerEpoch == -1):
-		resp.ErrorCode = kerr.InvalidRequest.Code
-	case ids.next < ids.end:
-		resp.ProducerID, resp.ProducerEpoch = int64(ids.next), 0
-		ids.next++
-	default:
-		var first id.Producer
-		var count int64
-		c.shard.Decide(func(m *controller.Controller) (records []batch.Record) {
-			first, count, records = m.ReserveProducerIDs()
-			return records
-		}, func() {
-			ids.next, ids.end = first, first+id.Producer(count)
-			initProducerID(c, req)
-		})
+	if req.TransactionalID != nil || (id.Producer(req.ProducerID) == id.NoProducer) != (req.ProducerEpoch == -1) {
+		refuseProducerID(c, kerr.InvalidRequest.Code)
 		return
 	}
-	c.reply(resp)
+	giveProducerID(c)
+}
+
+func giveProducerID(c *call) {
+	ids := &c.producerIDs
+	if ids.next < ids.end {
+		ids.next++
+		c.reply(&kmsg.InitProducerIDResponse{ProducerID: int64(ids.next - 1)})
+		return
+	}
+	if ids.waiting = append(ids.waiting, c); len(ids.waiting) > 1 {
+		return
+	}
+	c.shard.Decide(controller.ProducerIDsRequest(), briefTimeout, func(response []byte) {
+		first, count := controller.ProducerIDsResponse(response)
+		waiting := ids.waiting
+		*ids = producerIDs{next: first, end: first + id.Producer(count)}
+		for _, c := range waiting {
+			if count == 0 {
+				refuseProducerID(c, kerr.CoordinatorLoadInProgress.Code)
+			} else {
+				giveProducerID(c)
+			}
+		}
+	})
+}
+
+func refuseProducerID(c *call, code int16) {
+	c.reply(&kmsg.InitProducerIDResponse{ErrorCode: code, ProducerID: int64(id.NoProducer), ProducerEpoch: -1})
 }

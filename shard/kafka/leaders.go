@@ -1,37 +1,42 @@
 package kafka
 
 import (
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"millrace/shard"
 	"millrace/shard/id"
 )
 
-// visits takes a request's questions to the leaders of their partitions, with one message for each shard.
+// visits takes a request's questions to the shards that own their partitions, with one message for each shard.
 type visits struct {
 	*call
 	byShard [][]visit
 }
 
-type visit struct {
-	partition id.Partition
-	epoch     id.Term
-	code      *int16
-	ask       func(leader shard.Partition, finish func())
-}
+type visit func(owner *shard.Shard, finish func())
 
 func (c *call) newVisits() *visits { return &visits{c, make([][]visit, len(c.shard.Peers()))} }
 
-// add runs ask on the partition's shard, or sets code to say why it cannot. epoch is what the client believes.
+// at runs ask on a partition's shard.
+func (v *visits) at(p id.Partition, ask visit) {
+	owner := v.shard.Owner(p).Number()
+	v.byShard[owner] = append(v.byShard[owner], ask)
+}
+
+// add runs ask on the partition's leader, or sets code to say why it cannot. epoch is what the client believes.
 func (v *visits) add(topic string, number int32, epoch id.Term, code *int16, ask func(leader shard.Partition, finish func())) {
 	t := v.shard.Meta().Topic(topic)
 	if !has(t, number) {
-		*code = kerr.UnknownTopicOrPartition.Code
+		*code = absent(v.shard.Meta(), false)
 		return
 	}
 	p := id.Partition{Topic: t.ID, Number: number}
-	owner := v.shard.Owner(p).Number()
-	v.byShard[owner] = append(v.byShard[owner], visit{p, epoch, code, ask})
+	v.at(p, func(owner *shard.Shard, finish func()) {
+		var leader shard.Partition
+		if leader, *code = owner.Leader(p, epoch); leader == nil {
+			finish()
+			return
+		}
+		ask(leader, finish)
+	})
 }
 
 // run makes the visits, and calls done when all have finished.
@@ -44,11 +49,8 @@ func (v *visits) run(done func()) {
 		owner := v.shard.Peers()[number]
 		v.shard.Ask(owner, func(finish func()) {
 			all := shard.NewJoin(finish)
-			for _, visit := range list {
-				var leader shard.Partition
-				if leader, *visit.code = owner.Leader(visit.partition, visit.epoch); leader != nil {
-					visit.ask(leader, all.Add())
-				}
+			for _, ask := range list {
+				ask(owner, all.Add())
 			}
 			all.Done()
 		}, shards.Add())

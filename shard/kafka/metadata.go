@@ -7,10 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/shard/controller"
 	"millrace/shard/id"
 	"millrace/shard/meta"
-	"millrace/wal/batch"
 )
 
 // What a client may do where there are no ACLs, as bit sets of Kafka's operations.
@@ -42,18 +40,6 @@ func metadata(c *call, req *kmsg.MetadataRequest) {
 	c.autoCreate(missing, func(codes map[string]int16) { answerMetadata(c, req, codes) })
 }
 
-// autoCreate makes topics with the default settings, and reports the error codes of those that it could not.
-func (c *call) autoCreate(names []string, done func(codes map[string]int16)) {
-	byName := map[string]int16{}
-	c.shard.Decide(func(m *controller.Controller) []batch.Record {
-		codes, records := m.AutoCreate(names)
-		for i, code := range codes {
-			byName[names[i]] = code
-		}
-		return records
-	}, func() { done(byName) })
-}
-
 // refuseMetadata answers a request that names topics by id in a version that cannot.
 func refuseMetadata(c *call, req *kmsg.MetadataRequest) {
 	resp := kmsg.NewPtrMetadataResponse()
@@ -67,16 +53,23 @@ func refuseMetadata(c *call, req *kmsg.MetadataRequest) {
 }
 
 func answerMetadata(c *call, req *kmsg.MetadataRequest, codes map[string]int16) {
-	snapshot := c.shard.Meta()
-	resp, node := kmsg.NewPtrMetadataResponse(), c.node()
-	resp.Brokers, resp.ClusterID, resp.ControllerID = []kmsg.MetadataResponseBroker{node}, new(snapshot.ClusterID.String()), node.NodeID
+	v, resp := c.view(), kmsg.NewPtrMetadataResponse()
+	for _, b := range v.brokers() {
+		if b.live {
+			resp.Brokers = append(resp.Brokers, b.MetadataResponseBroker)
+		}
+	}
+	// Clients refuse a change of cluster id, so a node that has yet to join one names none.
+	if resp.ControllerID = v.controller(); v.ClusterID != (id.UUID{}) {
+		resp.ClusterID = new(v.ClusterID.String())
+	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = clusterOperations
 	}
-	topics, unknown := lookUpTopics(snapshot, req, codes)
+	topics, unknown := lookUpTopics(v.Snapshot, req, codes)
 	answer := func() kmsg.Response {
 		for _, t := range topics {
-			resp.Topics = append(resp.Topics, describeTopic(t))
+			resp.Topics = append(resp.Topics, v.describeTopic(t, req.Version))
 		}
 		resp.Topics = append(resp.Topics, unknown...)
 		for i := range resp.Topics {
@@ -97,15 +90,6 @@ func answerMetadata(c *call, req *kmsg.MetadataRequest, codes map[string]int16) 
 	}
 }
 
-// node is this broker, at the address that suits the client's listener.
-func (c *call) node() kmsg.MetadataResponseBroker {
-	b := kmsg.MetadataResponseBroker{NodeID: int32(c.shard.Config.NodeID), Host: c.listener.AdvertisedHost, Port: int32(c.listener.AdvertisedPort)}
-	if c.shard.Config.Rack != "" {
-		b.Rack = &c.shard.Config.Rack
-	}
-	return b
-}
-
 // lookUpTopics returns each topic of a request once. As in Kafka, a request that has any id is read for its ids alone.
 func lookUpTopics(snapshot *meta.Snapshot, req *kmsg.MetadataRequest, codes map[string]int16) (found []*meta.Topic, unknown []kmsg.MetadataResponseTopic) {
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
@@ -120,9 +104,11 @@ func lookUpTopics(snapshot *meta.Snapshot, req *kmsg.MetadataRequest, codes map[
 			ref.name = *cmp.Or(asked.Topic, new(""))
 			t, answer.Topic = snapshot.Topic(ref.name), &ref.name
 			answer.ErrorCode, answer.IsInternal = cmp.Or(codes[ref.name], kerr.UnknownTopicOrPartition.Code), ref.name == meta.OffsetsTopic
-			if meta.ValidTopicName(ref.name) != nil {
-				answer.ErrorCode = kerr.InvalidTopicException.Code
-			}
+		}
+		if code, creating := codes[ref.name]; !byID && meta.ValidTopicName(ref.name) != nil {
+			answer.ErrorCode = kerr.InvalidTopicException.Code
+		} else if code == 0 && (creating || !snapshot.Current) {
+			answer.ErrorCode = kerr.LeaderNotAvailable.Code // the topic may exist, and clients keep asking
 		}
 		switch {
 		case seen[ref]:
@@ -136,19 +122,38 @@ func lookUpTopics(snapshot *meta.Snapshot, req *kmsg.MetadataRequest, codes map[
 	return found, unknown
 }
 
-func describeTopic(t *meta.Topic) kmsg.MetadataResponseTopic {
+func (v *view) describeTopic(t *meta.Topic, version int16) kmsg.MetadataResponseTopic {
 	answer := kmsg.NewMetadataResponseTopic()
 	answer.Topic, answer.TopicID, answer.IsInternal = &t.Name, t.ID, t.Internal
 	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
-	for i, p := range t.Partitions {
-		part := &answer.Partitions[i]
-		part.Partition, part.Leader, part.LeaderEpoch = int32(i), int32(p.Leader), int32(p.Epoch)
-		for _, node := range p.Replicas {
-			part.Replicas = append(part.Replicas, int32(node))
-		}
-		if part.ISR = part.Replicas; p.Leader == id.NoNode {
-			part.ErrorCode = kerr.LeaderNotAvailable.Code
-		}
+	for i := range t.Partitions {
+		answer.Partitions[i] = v.describePartition(&t.Partitions[i], version)
+		answer.Partitions[i].Partition = int32(i)
 	}
 	return answer
+}
+
+func (v *view) describePartition(p *meta.Partition, version int16) kmsg.MetadataResponseTopicPartition {
+	part := kmsg.MetadataResponseTopicPartition{Leader: int32(p.Leader), LeaderEpoch: int32(p.Epoch)}
+	for _, node := range p.Replicas {
+		online := v.reachable(node)
+		if !online {
+			part.OfflineReplicas = append(part.OfflineReplicas, int32(node))
+		}
+		// Clients of version 0 expect to find every replica among the brokers.
+		if !online && version == 0 {
+			part.ErrorCode = kerr.ReplicaNotAvailable.Code
+			continue
+		}
+		if part.Replicas = append(part.Replicas, int32(node)); slices.Contains(p.ISR, node) {
+			part.ISR = append(part.ISR, int32(node))
+		}
+	}
+	if !v.reachable(p.Leader) {
+		part.Leader, part.ErrorCode = int32(id.NoNode), kerr.LeaderNotAvailable.Code
+		if n := v.Node(p.Leader); n != nil && n.Live && version >= 6 {
+			part.ErrorCode = kerr.ListenerNotFound.Code
+		}
+	}
+	return part
 }

@@ -3,6 +3,7 @@ package kafka
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -31,6 +32,7 @@ type produce struct {
 	*conn
 	header
 	acks          int16
+	deadline      time.Time
 	inTransaction bool // it has a transactional id
 	topics        []produceTopic
 	parts         []producePart
@@ -105,7 +107,7 @@ func (p *produce) decode(body []byte) error {
 	d.end()
 	p.inTransaction = d.string() != nil
 	p.acks = d.Int16()
-	d.Int32() // the timeout, which only replication can reach
+	p.deadline = p.shard.Now().Add(timeout(d.Int32()))
 	for n := d.length(); n > 0 && d.Ok(); n-- {
 		t := p.decodeTopic(&d)
 		for n := d.length(); n > 0 && d.Ok() && len(p.parts) <= maxProduceParts; n-- {
@@ -145,10 +147,8 @@ func (p *produce) decodePart(d *decoder, t *produceTopic) {
 	d.end()
 	t.parts++
 	switch {
-	case t.known == nil && p.version >= 13:
-		part.Code = kerr.UnknownTopicID.Code
 	case !has(t.known, part.Partition.Number):
-		part.Code = kerr.UnknownTopicOrPartition.Code
+		part.Code = absent(p.shard.Meta(), t.known == nil && p.version >= 13)
 	case p.acks < -1 || p.acks > 1:
 		part.Code = kerr.InvalidRequiredAcks.Code
 	case t.known.Internal:
@@ -156,10 +156,6 @@ func (p *produce) decodePart(d *decoder, t *produceTopic) {
 	default:
 		part.topic, part.Partition.Topic = t.known, t.known.ID
 	}
-}
-
-func has(t *meta.Topic, partition int32) bool {
-	return t != nil && partition >= 0 && int(partition) < len(t.Partitions)
 }
 
 // check judges the batches, and reports whether it could do so within a budget of decompression. Zero is no budget.
@@ -208,7 +204,7 @@ func (p *produce) route() {
 	}
 	p.open += len(p.used)
 	for _, leg := range p.used {
-		if leg.owner != s {
+		if leg.Acks, leg.Deadline = p.acks, p.deadline; leg.owner != s {
 			s.Send(leg.owner, leg.start)
 		}
 		if leg.lent = leg.owner != s || !s.Append(&leg.Appends); leg.lent {
@@ -269,6 +265,7 @@ func (p *produce) encode(dst []byte) []byte {
 	e.bytes = appendHeader(dst, p.header, e.flexible)
 	e.length(len(p.topics))
 	parts := p.parts
+	var named []broker
 	for i := range p.topics {
 		t := &p.topics[i]
 		if p.version >= 13 {
@@ -278,17 +275,23 @@ func (p *produce) encode(dst []byte) []byte {
 		}
 		e.length(t.parts)
 		for i := range t.parts {
-			parts[i].encode(&e, p.version)
+			part := &parts[i]
+			if part.encode(&e, p.version); part.Code == kerr.NotLeaderForPartition.Code && p.version >= 10 {
+				e.endPartition(0, p.hint(part.Partition, part.Code, &named))
+			} else {
+				e.end()
+			}
 		}
 		parts = parts[t.parts:]
 		e.end()
 	}
 	e.int32(0) // throttle time
-	e.end()
+	e.endResponse(named)
 	setSize(e.bytes, len(e.bytes))
 	return e.bytes
 }
 
+// encode leaves the tagged fields to its caller.
 func (part *producePart) encode(e *encoder, version int16) {
 	base, appendTime, start := part.Base, int64(-1), part.Start
 	switch part.Code {
@@ -326,7 +329,6 @@ func (part *producePart) encode(e *encoder, version int16) {
 		}
 		e.message(refusal.Message)
 	}
-	e.end()
 }
 
 var (

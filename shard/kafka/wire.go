@@ -48,6 +48,37 @@ func (e *encoder) end() {
 	}
 }
 
+// endPartition closes a partition's answer, with its hint, if it has one, as the only tagged field.
+func (e *encoder) endPartition(tag byte, h hint) {
+	if !h.known {
+		e.end()
+		return
+	}
+	const size = 9
+	e.bytes = append(e.bytes, 1, tag, size)
+	e.int32(int32(h.leader))
+	e.int32(int32(h.epoch))
+	e.end()
+}
+
+// endResponse closes a response, with the brokers that its hints name, if any, as tagged field 0.
+func (e *encoder) endResponse(named []broker) {
+	if len(named) == 0 {
+		e.end()
+		return
+	}
+	field := encoder{flexible: true}
+	field.length(len(named))
+	for _, b := range named {
+		field.int32(b.NodeID)
+		field.string(b.Host)
+		field.int32(b.Port)
+		field.bytes = kbin.AppendCompactNullableString(field.bytes, b.Rack)
+		field.end()
+	}
+	e.bytes = append(kbin.AppendUvarint(append(e.bytes, 1, 0), uint32(len(field.bytes))), field.bytes...)
+}
+
 // decoder reads a Produce request in place.
 type decoder struct {
 	kbin.Reader
