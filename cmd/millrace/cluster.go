@@ -1,172 +1,142 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"slices"
-	"strings"
-	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/shard/id"
+	"millrace/shard/kafka"
+	"millrace/shard/meta"
 )
 
-// contactTimeout is how long the first answer may take, so that a wrong address fails quickly.
-const contactTimeout = 5 * time.Second
-
-// cluster is how a client command reaches its brokers.
-type cluster struct {
-	brokers []string
-	timeout time.Duration
-}
-
-func (c *cluster) addFlags(cmd *cobra.Command) {
-	flags := cmd.PersistentFlags()
-	flags.StringSliceVarP(&c.brokers, "brokers", "b", []string{"127.0.0.1:9092"}, "brokers to contact first, as host:port,...")
-	flags.DurationVar(&c.timeout, "timeout", 15*time.Second, "how long to wait for the brokers")
-}
-
-func (c *cluster) client(options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(options, kgo.SeedBrokers(c.brokers...), kgo.ClientID("millrace"),
-		kgo.DialTimeout(contactTimeout), kgo.MetadataMinAge(250*time.Millisecond))...)
-}
-
-// administer runs a job that must end within the timeout, once a broker has answered.
-func (c *cluster) administer(ctx context.Context, job func(admin) error) error {
-	if c.timeout < time.Second {
-		return fmt.Errorf("--timeout %v is too short; the least is 1s", c.timeout)
-	}
-	client, err := c.client()
-	if err != nil {
-		return fmt.Errorf("--brokers: %w", err)
-	}
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	// Closing the client is what interrupts a handshake with a port that accepts and stays silent.
-	giveUp := time.AfterFunc(min(contactTimeout, c.timeout), client.Close)
-	err = client.Ping(ctx)
-	if !giveUp.Stop() {
-		err = errors.New("timed out")
-	}
-	if err != nil {
-		return fmt.Errorf("no broker answers at %s (%w); start one with `millrace serve`, or set --brokers", strings.Join(c.brokers, ","), err)
-	}
-	err = job(admin{kadm.NewClient(client), client, ctx})
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("no answer within --timeout %v; check that the brokers' advertised.listeners can be reached from here", c.timeout)
-	}
-	return err
-}
-
-// verb completes cmd as an administrative command.
-func (c *cluster) verb(cmd *cobra.Command, run func(a admin, out io.Writer, args []string) error) *cobra.Command {
-	cmd.Args = expect(cmd.Args)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return c.administer(cmd.Context(), func(a admin) error { return run(a, cmd.OutOrStdout(), args) })
-	}
+func newCluster() *cobra.Command {
+	c := new(cluster)
+	cmd := newNoun("cluster", "Check a cluster, and recover it from the loss of a majority", newClusterHealth(c), newClusterRecover(c))
+	c.addFlags(cmd)
 	return cmd
 }
 
-// admin is a connection for one job, with that job's deadline.
-type admin struct {
-	*kadm.Client
-	raw *kgo.Client
-	ctx context.Context
+type partitionName struct {
+	topic  string
+	number int32
 }
 
-// topic describes a topic, and checks that it has the given partitions.
-func (a admin) topic(name string, partitions ...int32) (kadm.TopicDetail, error) {
-	topics, err := a.ListTopicsWithInternal(a.ctx, name)
+func (p partitionName) String() string { return fmt.Sprintf("%s-%d", p.topic, p.number) }
+
+var controllerLog = partitionName{meta.ControlTopic, 0}
+
+// overview is the cluster as one broker sees it.
+type overview struct {
+	brokers    []kmsg.DescribeClusterResponseBroker // those that are down too
+	partitions []partitionState
+	controller *replicaReport // nil until the broker has joined a cluster
+}
+
+type partitionState struct {
+	partitionName
+	kmsg.MetadataResponseTopicPartition
+}
+
+func (p partitionState) leaderless() bool { return id.Node(p.Leader) == id.NoNode }
+
+// overview asks only the broker that is known to answer, so that a node which hangs costs no time.
+func (a admin) overview() (o overview, err error) {
+	seed := a.seed()
+	nodes := kmsg.NewPtrDescribeClusterRequest()
+	nodes.IncludeFencedBrokers = true
+	described, err := nodes.RequestWith(a.ctx, seed)
+	if err == nil {
+		err = kerr.ErrorForCode(described.ErrorCode)
+	}
 	if err != nil {
-		return kadm.TopicDetail{}, err
+		return o, fmt.Errorf("describing the cluster: %w", err)
 	}
-	topic := topics[name]
-	if err := explain("topic", name, topic.Err, ""); err != nil {
-		return topic, err
+	o.brokers = described.Brokers
+	topics, err := kmsg.NewPtrMetadataRequest().RequestWith(a.ctx, seed)
+	if err != nil {
+		return o, fmt.Errorf("listing the topics: %w", err)
 	}
+	for _, t := range topics.Topics {
+		for _, p := range t.Partitions {
+			o.partitions = append(o.partitions, partitionState{partitionName{*t.Topic, p.Partition}, p})
+		}
+	}
+	reports, err := a.replicas(seed, []partitionName{controllerLog})
+	o.controller = reports[controllerLog]
+	return o, err
+}
+
+// live returns the brokers that are up.
+func (o overview) live() (nodes []int32) {
+	for _, b := range o.brokers {
+		if !b.IsFenced {
+			nodes = append(nodes, b.NodeID)
+		}
+	}
+	return nodes
+}
+
+// replicaReport is what one broker says of its own replica of a partition.
+type replicaReport struct {
+	kafka.Replica
+	leader           id.Node
+	voters, learners []member
+}
+
+type member = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
+
+// absentees returns the nodes of the members that are down, or have lost the disk that they were members with.
+func absentees(members []member) (nodes []int32) {
+	for _, m := range members {
+		if m.LastFetchTimestamp < 0 {
+			nodes = append(nodes, m.ReplicaID)
+		}
+	}
+	slices.Sort(nodes)
+	return nodes
+}
+
+func (r *replicaReport) lostMajority() bool { return 2*len(absentees(r.voters)) >= len(r.voters) }
+
+// replicas returns the replicas that a broker has of some partitions.
+func (a admin) replicas(broker kmsg.Requestor, partitions []partitionName) (map[partitionName]*replicaReport, error) {
+	req := kmsg.NewPtrDescribeQuorumRequest()
 	for _, p := range partitions {
-		if _, ok := topic.Partitions[p]; !ok {
-			return topic, fmt.Errorf("topic %q has no partition %d; its last is %d", name, p, len(topic.Partitions)-1)
+		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != p.topic {
+			req.Topics = append(req.Topics, kmsg.DescribeQuorumRequestTopic{Topic: p.topic})
+		}
+		t := &req.Topics[len(req.Topics)-1]
+		t.Partitions = append(t.Partitions, kmsg.DescribeQuorumRequestTopicPartition{Partition: p.number})
+	}
+	resp, err := req.RequestWith(a.ctx, broker)
+	if err != nil {
+		return nil, fmt.Errorf("describing replicas: %w", err)
+	}
+	reports := map[partitionName]*replicaReport{}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			if p.ErrorCode != 0 {
+				continue
+			}
+			own, ok := kafka.ReplicaOf(&p)
+			if !ok {
+				return nil, errors.New("the broker is not Millrace, and `millrace cluster` works with no other")
+			}
+			reports[partitionName{t.Topic, p.Partition}] = &replicaReport{own, id.Node(p.LeaderID), p.CurrentVoters, p.Observers}
 		}
 	}
-	return topic, nil
+	return reports, nil
 }
 
-// awaitCoordinator repeats a call while the group's coordinator is not ready, as on a cluster's first use of groups.
-// The client library gives up on that at once.
-func (a admin) awaitCoordinator(call func() error) error {
-	for {
-		err := call()
-		if !errors.Is(err, kerr.CoordinatorNotAvailable) && !errors.Is(err, kerr.CoordinatorLoadInProgress) && !errors.Is(err, kerr.NotCoordinator) {
-			return err
-		}
-		select {
-		case <-a.ctx.Done():
-			return err
-		case <-time.After(100 * time.Millisecond):
-		}
+// count words a number of things.
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
 	}
-}
-
-// explain words the broker's answer about a topic or a group. It returns nil for success.
-func explain(kind, name string, err error, message string) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, kerr.UnknownTopicOrPartition):
-		return fmt.Errorf("topic %q does not exist; see `millrace topic list` and `millrace topic create`", name)
-	case errors.Is(err, kerr.GroupIDNotFound):
-		return fmt.Errorf("group %q does not exist; see `millrace group list`", name)
-	case errors.Is(err, kerr.NonEmptyGroup), errors.Is(err, kerr.UnknownMemberID):
-		return fmt.Errorf("group %q has members; stop its consumers first", name)
-	case message != "":
-		return fmt.Errorf("%s %q: %s", kind, name, message)
-	default:
-		return fmt.Errorf("%s %q: %w", kind, name, err)
-	}
-}
-
-// each does something to every name, even after a failure, and prints done with the name of each success.
-func each(out io.Writer, done string, names []string, do func(name string) error) error {
-	var failures []error
-	for _, name := range names {
-		if err := do(name); err != nil {
-			failures = append(failures, err)
-		} else {
-			fmt.Fprintln(out, done, name)
-		}
-	}
-	return errors.Join(failures...)
-}
-
-// newTable prints a heading. Rows are lines with tabs between their cells, and appear on Flush.
-func newTable(out io.Writer, heading ...string) *tabwriter.Writer {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, strings.Join(heading, "\t"))
-	return table
-}
-
-// splitPair reads KEY=VALUE.
-func splitPair(pair string) (key, value string, err error) {
-	key, value, ok := strings.Cut(pair, "=")
-	if !ok || key == "" {
-		return "", "", fmt.Errorf("%q is not of the form KEY=VALUE", pair)
-	}
-	return key, value, nil
-}
-
-// choose looks up a flag's value among those it may take.
-func choose[T any](flag, value string, choices map[string]T) (T, error) {
-	choice, ok := choices[value]
-	if !ok {
-		return choice, fmt.Errorf("--%s %q is not one of %s", flag, value, strings.Join(slices.Sorted(maps.Keys(choices)), ", "))
-	}
-	return choice, nil
+	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -31,6 +31,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newProduce())
 	root.AddCommand(newConsume())
 	root.AddCommand(newGroup())
+	root.AddCommand(newCluster())
 	root.AddCommand(newBench())
 	return root
 }

@@ -51,14 +51,27 @@ func serve(cmd *cobra.Command, cfg *config.Broker) error {
 	if err != nil {
 		return err
 	}
-	go debug.FreeOSMemory() // what recovery read
-	for _, l := range cfg.Listeners {
-		slog.Info("serving", "listener", net.JoinHostPort(l.Host, strconv.Itoa(l.Port)), "shards", cfg.Shards, "memory", cfg.MemoryBytes, "dirs", cfg.LogDirs)
-	}
+	go func() {
+		select {
+		case <-b.Ready():
+			announce(cfg)
+			debug.FreeOSMemory() // what recovery read
+		case <-ctx.Done():
+		}
+	}()
 	select {
 	case <-ctx.Done():
 	case <-b.Failed():
 	}
 	stop() // a second signal ends the process at once
 	return b.Stop()
+}
+
+func announce(cfg *config.Broker) {
+	for _, l := range cfg.Listeners {
+		slog.Info("serving", "listener", net.JoinHostPort(l.Host, strconv.Itoa(l.Port)), "node", cfg.NodeID, "shards", cfg.Shards, "memory", cfg.MemoryBytes, "dirs", cfg.LogDirs)
+	}
+	if len(cfg.Listeners) == 0 {
+		slog.Info("serving as a controller only", "node", cfg.NodeID, "dirs", cfg.LogDirs)
+	}
 }

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 func newTopic() *cobra.Command {
@@ -26,26 +28,60 @@ func newTopicCreate(c *cluster) *cobra.Command {
 		Use:   "create TOPIC...",
 		Short: "Create topics",
 		Example: `  millrace topic create orders --partitions 6
-  millrace topic create prices -c cleanup.policy=compact`,
+  millrace topic create prices -c cleanup.policy=compact --replicas 3
+  millrace topic create placed --assign 1,2,3 --assign 2,3,4`,
 		Args: cobra.MinimumNArgs(1),
 	}
 	partitions := cmd.Flags().Int32P("partitions", "p", -1, "number of partitions; -1 is the broker's default")
 	replicas := cmd.Flags().Int16P("replicas", "r", -1, "copies of each partition; -1 is the broker's default")
 	pairs := cmd.Flags().StringArrayP("config", "c", nil, "a setting, as KEY=VALUE (repeatable)")
-	return c.verb(cmd, func(a admin, out io.Writer, names []string) error {
-		configs := make(map[string]*string)
+	assigned := cmd.Flags().StringArray("assign", nil, "the `nodes` of the next partition, as 1,2,3 with its preferred leader first (repeatable)")
+	cmd.MarkFlagsMutuallyExclusive("assign", "partitions")
+	cmd.MarkFlagsMutuallyExclusive("assign", "replicas")
+	return c.verb(cmd, func(a admin, out io.Writer, names []string) (err error) {
+		topic := kmsg.CreateTopicsRequestTopic{NumPartitions: *partitions, ReplicationFactor: *replicas}
+		if topic.ReplicaAssignment, err = parseAssignment(*assigned); err != nil {
+			return err
+		}
 		for _, pair := range *pairs {
 			key, value, err := splitPair(pair)
 			if err != nil {
 				return err
 			}
-			configs[key] = &value
+			topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
 		}
 		return each(out, "created topic", names, func(name string) error {
-			answer, err := a.CreateTopic(a.ctx, *partitions, *replicas, configs, name)
-			return explain("topic", name, err, answer.ErrMessage)
+			topic.Topic = name
+			return a.create(topic)
 		})
 	})
+}
+
+func parseAssignment(lists []string) (assignment []kmsg.CreateTopicsRequestTopicReplicaAssignment, err error) {
+	for i, list := range lists {
+		p := kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i)}
+		for text := range strings.SplitSeq(list, ",") {
+			node, err := strconv.ParseUint(text, 10, 31)
+			if err != nil {
+				return nil, fmt.Errorf("--assign %q is not a list of node ids, such as 1,2,3", list)
+			}
+			p.Replicas = append(p.Replicas, int32(node))
+		}
+		assignment = append(assignment, p)
+	}
+	return assignment, nil
+}
+
+func (a admin) create(topic kmsg.CreateTopicsRequestTopic) error {
+	req := &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{topic}, TimeoutMillis: a.patience()}
+	resp, err := req.RequestWith(a.ctx, a.raw)
+	if err != nil {
+		return err
+	}
+	for _, answer := range resp.Topics {
+		err = explain("topic", topic.Topic, kerr.ErrorForCode(answer.ErrorCode), *cmp.Or(answer.ErrorMessage, new("")))
+	}
+	return err
 }
 
 func newTopicList(c *cluster) *cobra.Command {
@@ -77,17 +113,46 @@ func newTopicDescribe(c *cluster) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		places, err := a.locate(topic.Topic, nil, position{})
-		if err != nil {
-			return err
-		}
-		table := newTable(out, "PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN-SYNC", "START", "END")
-		for _, place := range places {
-			p := topic.Partitions[place.partition]
-			fmt.Fprintf(table, "%d\t%d\t%d\t%v\t%v\t%d\t%d\n", place.partition, p.Leader, p.LeaderEpoch, p.Replicas, p.ISR, place.start, place.end)
+		starts, ends := a.offsetsAt(topic, earliest), a.offsetsAt(topic, latest)
+		table := newTable(out, "PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN-SYNC", "OFFLINE", "START", "END")
+		for _, p := range topic.Partitions.Sorted() {
+			leader := "none"
+			if p.Leader >= 0 {
+				leader = strconv.Itoa(int(p.Leader))
+			}
+			fmt.Fprintf(table, "%d\t%s\t%d\t%v\t%v\t%v\t%s\t%s\n", p.Partition, leader, p.LeaderEpoch, p.Replicas, p.ISR, p.OfflineReplicas,
+				cmp.Or(starts[p.Partition], "-"), cmp.Or(ends[p.Partition], "-"))
 		}
 		return table.Flush()
 	})
+}
+
+// The timestamps that ask ListOffsets for a partition's ends.
+const (
+	latest   = -1
+	earliest = -2
+)
+
+// offsetsAt returns the offsets that the leaders tell. A topic must be describable when some of them cannot.
+func (a admin) offsetsAt(topic kadm.TopicDetail, timestamp int64) map[int32]string {
+	req, asked := kmsg.NewPtrListOffsetsRequest(), kmsg.ListOffsetsRequestTopic{Topic: topic.Topic}
+	for _, p := range topic.Partitions.Sorted() {
+		if p.Leader >= 0 {
+			asked.Partitions = append(asked.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p.Partition, CurrentLeaderEpoch: -1, Timestamp: timestamp})
+		}
+	}
+	req.Topics = []kmsg.ListOffsetsRequestTopic{asked}
+	offsets := map[int32]string{}
+	for _, shard := range a.raw.RequestSharded(a.ctx, req) {
+		if resp, ok := shard.Resp.(*kmsg.ListOffsetsResponse); ok && len(resp.Topics) == 1 {
+			for _, p := range resp.Topics[0].Partitions {
+				if p.ErrorCode == 0 {
+					offsets[p.Partition] = strconv.FormatInt(p.Offset, 10)
+				}
+			}
+		}
+	}
+	return offsets
 }
 
 func newTopicDelete(c *cluster) *cobra.Command {
