@@ -3,7 +3,10 @@ package brokertest
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"testing"
@@ -15,9 +18,14 @@ import (
 	"millrace/shard/config"
 )
 
+// patience bounds every wait.
+const patience = time.Minute
+
 // Broker is a running broker, which stops when its test ends.
 type Broker struct {
-	Addr string // host:port
+	ID   int32
+	Addr string // host:port; empty for a node that serves no clients
+	Peer string // host:port, for the other nodes of its cluster
 	Dir  string // its log directory, unless a setting names another
 
 	t        testing.TB
@@ -28,12 +36,21 @@ type Broker struct {
 // Start runs a broker of two shards on a fresh directory. The settings are "key=value".
 func Start(t testing.TB, settings ...string) *Broker {
 	t.Helper()
-	b := &Broker{t: t, Dir: t.TempDir()}
-	b.settings = []string{"listeners=PLAINTEXT://127.0.0.1:0", "log.dirs=" + b.Dir, "shards=2", "memory.bytes=268435456"}
+	b := newBroker(t, 1, "listeners=PLAINTEXT://127.0.0.1:0")
 	b.Restart(settings...)
+	b.settings = append(b.settings, "listeners=PLAINTEXT://"+b.Addr)
+	return b
+}
+
+func newBroker(t testing.TB, node int32, settings ...string) *Broker {
+	b := &Broker{ID: node, Dir: t.TempDir(), t: t}
+	b.settings = append([]string{"log.dirs=" + b.Dir, "shards=2", "memory.bytes=268435456"}, settings...)
 	t.Cleanup(b.Stop)
 	return b
 }
+
+// Serves reports whether it runs and has a listener for clients.
+func (b *Broker) Serves() bool { return b.running != nil && b.Addr != "" }
 
 // Stop drains the broker, if it runs.
 func (b *Broker) Stop() {
@@ -46,43 +63,88 @@ func (b *Broker) Stop() {
 	}
 }
 
-// Restart stops the broker and starts it on the same address and data, with more settings.
+// Wipe stops the broker and empties its directory.
+func (b *Broker) Wipe() {
+	b.t.Helper()
+	b.Stop()
+	if err := errors.Join(os.RemoveAll(b.Dir), os.Mkdir(b.Dir, 0o755)); err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+// Restart stops the broker and starts it on the same address and data, with more settings. It returns once it serves.
 func (b *Broker) Restart(settings ...string) {
 	b.t.Helper()
-	if err := b.TryRestart(settings...); err != nil {
-		b.t.Fatalf("starting the broker: %v", err)
-	}
+	b.must(b.TryRestart(settings...))
 }
 
 // TryRestart is Restart for a start that may fail. The settings are kept only if it succeeds.
 func (b *Broker) TryRestart(settings ...string) error {
+	before := b.settings
+	err := b.launch(settings)
+	if err == nil {
+		err = b.await()
+	}
+	if err != nil {
+		b.settings = before
+	}
+	return err
+}
+
+func (b *Broker) must(err error) {
+	b.t.Helper()
+	if err != nil {
+		b.t.Fatalf("starting node %d: %v", b.ID, err)
+	}
+}
+
+func (b *Broker) launch(settings []string) error {
 	b.Stop()
-	settings = slices.Concat(b.settings, settings)
-	cfg, err := config.Load("", settings)
+	b.settings = slices.Concat(b.settings, settings)
+	cfg, err := config.Load("", b.settings)
 	if err == nil {
 		b.running, err = broker.Start(cfg)
 	}
-	if err == nil {
+	if err == nil && len(cfg.Listeners) > 0 {
 		b.Addr = net.JoinHostPort(cfg.Listeners[0].Host, strconv.Itoa(cfg.Listeners[0].Port))
-		b.settings = slices.Concat(settings, []string{"listeners=PLAINTEXT://" + b.Addr})
 	}
+	return err
+}
+
+func (b *Broker) await() (err error) {
+	select {
+	case <-b.running.Ready():
+		return nil
+	case <-b.running.Failed():
+	case <-time.After(patience):
+		err = fmt.Errorf("it does not serve after %v", patience)
+	}
+	err, b.running = errors.Join(err, b.running.Stop()), nil
 	return err
 }
 
 // Client returns a franz-go client of the broker, which closes when the test ends.
 func (b *Broker) Client(options ...kgo.Opt) *kgo.Client {
 	b.t.Helper()
-	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(b.Addr)}, options...)...)
+	return newClient(b.t, []string{b.Addr}, options)
+}
+
+func newClient(t testing.TB, seeds []string, options []kgo.Opt) *kgo.Client {
+	t.Helper()
+	// The library's own pauses would make up most of a test's time.
+	brisk := []kgo.Opt{kgo.SeedBrokers(seeds...), kgo.MetadataMinAge(20 * time.Millisecond),
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(tries) * 20 * time.Millisecond })}
+	client, err := kgo.NewClient(append(brisk, options...)...)
 	if err != nil {
-		b.t.Fatal(err)
+		t.Fatal(err)
 	}
-	b.t.Cleanup(client.Close)
+	t.Cleanup(client.Close)
 	return client
 }
 
 // Context returns a context that bounds a test's waiting.
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	return ctx
 }
