@@ -14,12 +14,23 @@ import (
 type Broker struct {
 	NodeID    id.Node
 	Rack      string
-	Listeners []Listener
-	LogDirs   []string // empty when InMemory
+	Listeners []Listener // for clients; none on a node that is only a controller
+	LogDirs   []string   // empty when InMemory
 	InMemory  bool
 	// Shards and MemoryBytes are 0 when they are to be derived from the machine.
 	Shards      int
 	MemoryBytes int64
+
+	// Voters is the controllers, by id. A lone node is its own only voter. It is empty if there are only Seeds.
+	Voters []Voter
+	// Seeds is the addresses through which a node that is no voter finds its cluster.
+	Seeds []string
+	// Peer is the port for other nodes. It is nil on a lone node that was given none.
+	Peer          *Listener
+	ReplicaLagMax time.Duration
+	// ScrubInterval is the time for one pass over all logs. It is negative when the scrub is off.
+	ScrubInterval                           time.Duration
+	AutoLeaderRebalance, ControlledShutdown bool
 
 	SocketRequestMaxBytes                 int
 	SocketSendBuffer, SocketReceiveBuffer int           // -1 leaves it to the kernel
@@ -28,7 +39,6 @@ type Broker struct {
 
 	AutoCreateTopics, DeleteTopicEnable bool
 	NumPartitions                       int32
-	DefaultReplicationFactor            int
 	OffsetsTopicPartitions              int32
 	OffsetsTopicSegmentBytes            int64
 
@@ -74,6 +84,10 @@ func newBroker(v Values) (*Broker, error) {
 		Rack:                     v.text("broker.rack"),
 		Shards:                   v.number("shards"),
 		MemoryBytes:              int64(v.number("memory.bytes")),
+		ReplicaLagMax:            v.duration("replica.lag.time.max.ms"),
+		ScrubInterval:            v.duration("log.scrub.interval.ms"),
+		AutoLeaderRebalance:      v.flag("auto.leader.rebalance.enable"),
+		ControlledShutdown:       v.flag("controlled.shutdown.enable"),
 		SocketRequestMaxBytes:    v.number("socket.request.max.bytes"),
 		SocketSendBuffer:         v.number("socket.send.buffer.bytes"),
 		SocketReceiveBuffer:      v.number("socket.receive.buffer.bytes"),
@@ -83,7 +97,6 @@ func newBroker(v Values) (*Broker, error) {
 		AutoCreateTopics:         v.flag("auto.create.topics.enable"),
 		DeleteTopicEnable:        v.flag("delete.topic.enable"),
 		NumPartitions:            int32(v.number("num.partitions")),
-		DefaultReplicationFactor: v.number("default.replication.factor"),
 		OffsetsTopicPartitions:   int32(v.number("offsets.topic.num.partitions")),
 		OffsetsTopicSegmentBytes: int64(v.number("offsets.topic.segment.bytes")),
 		RetentionCheckInterval:   v.duration("log.retention.check.interval.ms"),
@@ -104,7 +117,7 @@ func newBroker(v Values) (*Broker, error) {
 	if v.number("connections.max.idle.ms") < 0 {
 		b.ConnectionsMaxIdle = never
 	}
-	if err := errors.Join(b.readNode(), b.readListeners(), b.readLogDirs(), b.checkLimits()); err != nil {
+	if err := errors.Join(b.readNode(), b.readLogDirs(), b.checkLimits()); err != nil {
 		return nil, err
 	}
 	return b, nil

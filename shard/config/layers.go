@@ -14,7 +14,23 @@ type Layers struct {
 	Node    Values // altered at run time for this node
 	Cluster Values // altered at run time for every node
 	Static  Values // the file and the command line
+	Implied Values // the defaults that depend on the cluster, in place of the built-in ones
 }
+
+// replicated is the replication factor that survives the loss of a node, and the voters that make it the default.
+const replicated = 3
+
+// Implied returns the defaults of a cluster that has this many voters configured and brokers registered.
+func Implied(voters, brokers int) Values {
+	if voters < replicated {
+		return Values{"offsets.topic.replication.factor": strconv.Itoa(min(max(brokers, 1), replicated))}
+	}
+	factor := strconv.Itoa(replicated)
+	return Values{"default.replication.factor": factor, "offsets.topic.replication.factor": factor, "min.insync.replicas": "2"}
+}
+
+// BrokerNumber returns the effective value of a key of BrokerKeys that holds an integer and has a default.
+func (l Layers) BrokerNumber(name string) int { return int(integer(l.settings(name)[0].Value)) }
 
 // Setting is a value and where it came from.
 type Setting struct {
@@ -37,7 +53,9 @@ func (l Layers) settings(names ...string) []Setting {
 	add(l.Cluster, kmsg.ConfigSourceDynamicDefaultBrokerConfig)
 	add(l.Static, kmsg.ConfigSourceStaticBrokerConfig)
 	for _, name := range names {
-		if value := BrokerKeys.Find(name).fallback; value != nil {
+		if value, ok := l.Implied[name]; ok {
+			found = append(found, Setting{name, value, kmsg.ConfigSourceDefaultConfig})
+		} else if value := BrokerKeys.Find(name).fallback; value != nil {
 			found = append(found, Setting{name, *value, kmsg.ConfigSourceDefaultConfig})
 		}
 	}

@@ -1,10 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,17 +11,54 @@ import (
 	"millrace/shard/id"
 )
 
-// Listener is an address that clients connect to. An empty Host is every interface. Port may be 0: whoever
-// binds it writes the bound port into Port, and into AdvertisedPort if that is 0, before the settings are shared.
-type Listener struct {
-	Name, Host     string
-	Port           int
-	AdvertisedHost string
-	AdvertisedPort int
+const (
+	votersKey = "controller.quorum.voters"
+	seedsKey  = "controller.quorum.bootstrap.servers"
+	rolesKey  = "process.roles"
+)
+
+// Voter is a member of the controller's quorum. Its Address is host:port, or "" for a lone node that was given none.
+type Voter struct {
+	Node    id.Node
+	Address string
 }
 
-// readNode sets the node's id, and refuses settings that describe a cluster of more than this node.
+// Alone reports whether this node is the only voter. Brokers may still join it.
+func (b *Broker) Alone() bool { return len(b.Voters) == 1 && b.Voters[0].Node == b.NodeID }
+
+// ownVoter returns this node's entry in Voters, or nil.
+func (b *Broker) ownVoter() *Voter {
+	if i := slices.IndexFunc(b.Voters, func(v Voter) bool { return v.Node == b.NodeID }); i >= 0 {
+		return &b.Voters[i]
+	}
+	return nil
+}
+
+// readNode works out what this node is in its cluster, and where it listens.
 func (b *Broker) readNode() error {
+	advertised, err := b.readListeners()
+	if err := errors.Join(err, b.readID(), b.readVoters(), b.readSeeds()); err != nil {
+		return err
+	}
+	if _, set := b.Static[rolesKey]; !set && b.onlyJoins() {
+		b.Static[rolesKey] = "broker"
+	}
+	roles := SplitList(b.Static.text(rolesKey))
+	if len(roles) == 0 {
+		return errors.New("process.roles is empty: set it to broker, controller or broker,controller")
+	}
+	peerNamed := b.Peer != nil && indexOf(advertised, b.Peer.Name) >= 0
+	if err := errors.Join(b.takeBrokerRole(slices.Contains(roles, "broker")),
+		b.takeControllerRole(slices.Contains(roles, "controller"), peerNamed)); err != nil {
+		return err
+	}
+	if err := b.readPeer(peerNamed); err != nil {
+		return err
+	}
+	return b.checkReach()
+}
+
+func (b *Broker) readID() error {
 	v := b.Static
 	b.NodeID = id.Node(v.number("node.id"))
 	if old := id.Node(v.number("broker.id")); old >= 0 {
@@ -33,109 +69,96 @@ func (b *Broker) readNode() error {
 	}
 	node := strconv.Itoa(int(b.NodeID))
 	v["node.id"], v["broker.id"] = node, node // tools read either
-	if roles := v.text("process.roles"); len(SplitList(roles)) != 2 {
-		return fmt.Errorf("process.roles is %q, but this build runs as a single node: set it to broker,controller", roles)
-	}
-	for _, voter := range SplitList(v.text("controller.quorum.voters")) {
-		if !strings.HasPrefix(voter, node+"@") {
-			return fmt.Errorf("controller.quorum.voters has %q, but this build runs as a single node: list only %s@host:port, or remove the key", voter, node)
+	return nil
+}
+
+func (b *Broker) readVoters() error {
+	items := SplitList(b.Static.text(votersKey))
+	nodes, addresses := map[uint64]bool{}, map[string]bool{}
+	for _, item := range items {
+		text, address, _ := strings.Cut(item, "@")
+		node, err := strconv.ParseUint(text, 10, 31)
+		host, port, ok := splitAddress(address)
+		switch {
+		case err != nil || !ok:
+			return fmt.Errorf("%s has %q: write id@host:port, such as 1@10.0.0.1:9093", votersKey, item)
+		case (everywhere(host) || port == 0) && (len(items) > 1 || id.Node(node) != b.NodeID):
+			return fmt.Errorf("%s has %q, which no peer can dial: give that node's name or address, and its port", votersKey, item)
+		case nodes[node]:
+			return fmt.Errorf("%s has node %d twice: give each voter a node.id of its own", votersKey, node)
+		case addresses[address]:
+			return fmt.Errorf("%s has %s twice: give each voter an address of its own", votersKey, address)
 		}
+		nodes[node], addresses[address] = true, true
+		b.Voters = append(b.Voters, Voter{id.Node(node), address})
 	}
-	if len(SplitList(v.text("controller.quorum.bootstrap.servers"))) > 1 {
-		return errors.New("controller.quorum.bootstrap.servers names several controllers, but this build runs as a single node: list only this one, or remove the key")
+	slices.SortFunc(b.Voters, func(x, y Voter) int { return cmp.Compare(x.Node, y.Node) })
+	return nil
+}
+
+func (b *Broker) readSeeds() error {
+	b.Seeds = SplitList(b.Static.text(seedsKey))
+	for _, seed := range b.Seeds {
+		if host, _, ok := splitAddress(seed); !ok || host == "" {
+			return fmt.Errorf("%s has %q: write host:port, such as 10.0.0.1:9093", seedsKey, seed)
+		}
 	}
 	return nil
 }
 
-func (b *Broker) readListeners() error {
-	bound, err := b.Static.endpoints("listeners")
-	if err != nil {
-		return err
+// onlyJoins reports whether the settings point at controllers of which this node is none.
+func (b *Broker) onlyJoins() bool {
+	switch {
+	case len(b.Voters) > 0:
+		return b.ownVoter() == nil
+	case len(b.Seeds) == 1 && b.Peer != nil:
+		host, port, _ := splitAddress(b.Seeds[0])
+		return port != b.Peer.AdvertisedPort || !b.mayBePeerHost(host)
 	}
-	advertised, err := b.Static.endpoints("advertised.listeners")
-	if err != nil {
-		return err
-	}
-	controllers := SplitList(strings.ToUpper(b.Static.text("controller.listener.names")))
-	for _, l := range bound {
-		isController := slices.Contains(controllers, l.Name)
-		if err := b.Static.checkProtocol(l.Name, isController); err != nil {
-			return err
-		}
-		if !isController {
-			b.Listeners = append(b.Listeners, l)
-		}
-	}
-	if len(b.Listeners) == 0 {
+	return len(b.Seeds) > 0
+}
+
+func (b *Broker) mayBePeerHost(host string) bool {
+	return loopback(host) || strings.EqualFold(host, b.Peer.AdvertisedHost) || strings.EqualFold(host, b.Peer.Host)
+}
+
+func (b *Broker) takeBrokerRole(isBroker bool) error {
+	_, listed := b.Static["listeners"]
+	switch {
+	case isBroker && len(b.Listeners) == 0:
 		return errors.New("listeners has none for clients: add one such as PLAINTEXT://127.0.0.1:9092")
-	}
-	for _, a := range advertised {
-		if indexOf(bound, a.Name) < 0 && !slices.Contains(controllers, a.Name) {
-			return fmt.Errorf("advertised.listeners names %s, which is not in listeners: use the same names in both", a.Name)
-		}
-		if net.ParseIP(a.Host).IsUnspecified() {
-			return fmt.Errorf("advertised.listeners has %s, which no client can connect to: give this machine's name or address", a.Host)
-		}
-	}
-	for i := range b.Listeners {
-		if err := b.Listeners[i].advertise(advertised); err != nil {
-			return err
-		}
+	case !isBroker && listed && len(b.Listeners) > 0:
+		return fmt.Errorf("listener %s is for clients, which process.roles=controller does not serve: remove it, "+
+			"name it in controller.listener.names, or set process.roles=broker,controller", b.Listeners[0].Name)
+	case !isBroker:
+		b.Listeners = nil
 	}
 	return nil
 }
 
-func (l *Listener) advertise(advertised []Listener) (err error) {
-	as := *l
-	if i := indexOf(advertised, l.Name); i >= 0 {
-		as = advertised[i]
-	}
-	l.AdvertisedHost, l.AdvertisedPort = as.Host, as.Port
-	if as.Host == "" || net.ParseIP(as.Host).IsUnspecified() {
-		if l.AdvertisedHost, err = os.Hostname(); err != nil {
-			return fmt.Errorf("listener %s has no host to advertise: set advertised.listeners: %w", l.Name, err)
+// takeControllerRole checks the role against the voters. A controller that is given none is the only one.
+func (b *Broker) takeControllerRole(isController, peerNamed bool) error {
+	switch isVoter := b.ownVoter() != nil; {
+	case !isController && isVoter:
+		return fmt.Errorf("node %d is in %s, but process.roles=broker: add the controller role, or give this node another node.id", b.NodeID, votersKey)
+	case !isController && len(b.Voters)+len(b.Seeds) == 0:
+		return fmt.Errorf("process.roles=broker needs a cluster to join: set %s or %s, or add the controller role", votersKey, seedsKey)
+	case !isController:
+		return nil
+	case isVoter:
+	case len(b.Voters) > 0:
+		return fmt.Errorf("node %d has the controller role, but is not in %s: list it there on every voter, or set process.roles=broker", b.NodeID, votersKey)
+	case len(b.Seeds) > 1:
+		return fmt.Errorf("%s names several controllers, and a controller cannot learn their ids from it: "+
+			"list them all in %s as id@host:port, or set process.roles=broker to join them", seedsKey, votersKey)
+	default:
+		address := strings.Join(b.Seeds, "")
+		if host, _, ok := splitAddress(address); ok && peerNamed && !loopback(b.Peer.AdvertisedHost) && !b.mayBePeerHost(host) {
+			return fmt.Errorf("%s names %s, but this controller is %s, and would found a cluster of its own: "+
+				"list all controllers in %s, or set process.roles=broker to join", seedsKey, address, b.Peer.Advertised(), votersKey)
 		}
+		b.Voters = []Voter{{b.NodeID, address}}
 	}
+	b.Seeds = nil
 	return nil
-}
-
-func indexOf(listeners []Listener, name string) int {
-	return slices.IndexFunc(listeners, func(l Listener) bool { return l.Name == name })
-}
-
-// endpoints reads a list of NAME://host:port.
-func (v Values) endpoints(key string) ([]Listener, error) {
-	var all []Listener
-	for _, item := range SplitList(v.text(key)) {
-		name, address, _ := strings.Cut(item, "://")
-		host, portText, splitErr := net.SplitHostPort(address)
-		port, portErr := strconv.ParseUint(portText, 10, 16)
-		if name == "" || splitErr != nil || portErr != nil || strings.ContainsAny(name+host, " \t/") {
-			return nil, fmt.Errorf("%s has %q: write NAME://host:port with a port up to 65535, such as PLAINTEXT://127.0.0.1:9092", key, item)
-		}
-		l := Listener{Name: strings.ToUpper(name), Host: host, Port: int(port)}
-		if indexOf(all, l.Name) >= 0 {
-			return nil, fmt.Errorf("%s names %s twice: give each listener a name of its own", key, l.Name)
-		}
-		all = append(all, l)
-	}
-	return all, nil
-}
-
-func (v Values) checkProtocol(listener string, isController bool) error {
-	const key = "listener.security.protocol.map"
-	for _, pair := range SplitList(strings.ToUpper(v.text(key))) {
-		name, protocol, _ := strings.Cut(pair, ":")
-		if strings.TrimSpace(name) != listener {
-			continue
-		}
-		if protocol = strings.TrimSpace(protocol); protocol != "PLAINTEXT" {
-			return fmt.Errorf("listener %s uses %q, but this build has no TLS or SASL: only PLAINTEXT listeners can be opened", listener, protocol)
-		}
-		return nil
-	}
-	if isController {
-		return nil
-	}
-	return fmt.Errorf("listener %s has no security protocol: add %[1]s:PLAINTEXT to %s, or name it in controller.listener.names", listener, key)
 }
