@@ -31,8 +31,10 @@ type cached struct {
 	block   *mem.Block
 	loaded  bool
 	unread  bool
-	waiters []*Reader
-	byUse   *list.Element
+	// The bytes between these positions belong to batches whose CRCs were found right.
+	goodFrom, goodTo int64
+	waiters          []*Reader
+	byUse            *list.Element
 }
 
 // makeRoom evicts blocks that nobody holds until n more bytes fit, and reports whether they do.
@@ -139,12 +141,20 @@ func (b *cached) finish(err error) {
 	for _, r := range waiters {
 		// The readers of a segment that has gone only need to look again.
 		if err != nil && !s.gone {
-			r.failed = append(r.failed, failure{s, fmt.Errorf("reading %s: %w", s.path(), err)})
+			r.failed = append(r.failed, failure{s, fmt.Errorf("reading %s: %w", s.path(), asDamage(err))})
 		}
 		if r.loads--; r.loads == 0 {
 			r.Loaded()
 		}
 	}
+}
+
+// vouch adds a range to the good one, or replaces that if they are apart.
+func (b *cached) vouch(from, to int64) {
+	if from <= b.goodTo && to >= b.goodFrom {
+		from, to = min(from, b.goodFrom), max(to, b.goodTo)
+	}
+	b.goodFrom, b.goodTo = from, to
 }
 
 func (b *cached) touch() {

@@ -1,6 +1,8 @@
 package wal
 
 import (
+	"errors"
+	"os"
 	"path/filepath"
 
 	"millrace/shard/mem"
@@ -25,7 +27,7 @@ func (l *Log) checkpoint() {
 
 // writeState puts the whole log, but for what its files hold durably, into the open frame.
 func (l *Log) writeState() {
-	j := l.journal
+	j, rewritten := l.journal, l.rewrite.cutMachine()
 	record := appendState(j.scratch[:0], l)
 	bytes := int64(len(record))
 	f := j.open()
@@ -43,6 +45,9 @@ func (l *Log) writeState() {
 	j.stateBytes += bytes - l.stateBytes
 	garbage, retiring, dropped := l.garbage, l.retiring && !l.stateWritten, l.dropped
 	l.stateBytes, l.settling, l.garbage, l.stateWritten = bytes, false, nil, l.retiring
+	if len(garbage) > 0 {
+		l.removals++
+	}
 	f.note(l)
 	f.afterwards = append(f.afterwards, func(seq uint64) {
 		j.stated(l, seq, retiring)
@@ -52,31 +57,53 @@ func (l *Log) writeState() {
 		} else if len(garbage) > 0 {
 			j.onceVouched(seq, func() { l.remove(garbage) })
 		}
+		if rewritten != nil {
+			l.rewriteDurable(rewritten, seq)
+		}
 	})
 }
 
-// remove deletes files that no state record names. Recovery deletes any that a crash leaves.
+// remove deletes files that no state record names, as one of the removals. Recovery deletes any that a crash leaves.
 func (l *Log) remove(garbage []*segment) {
-	j, fs, again := l.journal, l.store.fs, func() { l.remove(garbage) }
+	fs, folder := l.store.fs, l.folder(l.journal.dir)
 	var paths []string
 	for _, s := range garbage {
 		if s.working {
 			// The worker may be about to open the file, or to make it.
-			j.retries = append(j.retries, again)
+			s.afterWork = func() { l.remove(garbage) }
 			return
 		}
 		paths = append(paths, s.path())
 	}
-	l.store.job(l.store.host.Run, func() error {
+	l.tidy(folder, func() error {
 		for _, path := range paths {
 			if err := fs.Remove(path); err != nil {
 				return err
 			}
 		}
+		// A name may be used again, and its old file must not come back then. A log that never wrote a file has no folder.
+		if err := fs.SyncDir(folder); !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
 		return nil
-	}, func(err error) {
-		j.check(err, paths[0], again)
+	}, func() {})
+}
+
+// tidy carries out one of the removals, through any shortage, and then calls done. Dropping the log makes it needless.
+func (l *Log) tidy(path string, work func() error, done func()) {
+	if l.dropped {
+		return
+	}
+	j := l.journal
+	l.jobs++
+	l.store.job(l.store.host.Run, work, func(err error) {
+		l.jobs--
 		j.space.stale = true
+		if j.check(err, path, func() { l.tidy(path, work, done) }) {
+			l.removals--
+			done()
+			l.endRewrite()
+		}
 	})
 }
 
@@ -84,7 +111,8 @@ func (l *Log) remove(garbage []*segment) {
 func (l *Log) Drop(done func()) {
 	l.active().endRun()
 	l.dropped, l.onDropped, l.OnDurable = true, done, nil
-	l.cancelled.Store(true)
+	l.rewrite = nil
+	l.abandonCleaning()
 	for _, s := range l.segments {
 		s.discard()
 	}

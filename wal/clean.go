@@ -1,7 +1,6 @@
 package wal
 
 import (
-	"errors"
 	"log/slog"
 	"slices"
 
@@ -35,40 +34,63 @@ func (l *Log) cleanPoint() id.Offset {
 	return l.cleanings[len(l.cleanings)-1].below
 }
 
+// Cleaned is the offset below which compaction may have changed the log, here or where its batches were copied from.
+func (l *Log) Cleaned() id.Offset { return max(l.cleanPoint(), l.sparse) }
+
+// Compactions changes whenever a compaction is installed.
+func (l *Log) Compactions() int32 { return l.compactions }
+
 // Compact starts a compaction if one is due and the shard has none running, and reports whether it did. done follows,
-// unless the log is dropped or the store drained.
+// unless the log is dropped or the store drained. One that a rewrite overtakes does not succeed.
 func (l *Log) Compact(c Compaction, done func(succeeded bool)) bool {
 	store, now := l.store, l.store.now.UnixMilli()
+	if l.rewrite != nil {
+		return false
+	}
 	if s := l.active(); s.size > 0 && now-s.firstAge > c.MaxLagMs {
 		l.roll()
 	}
-	if store.cleaning || store.failed {
+	if store.cleaning || store.failed || store.draining {
 		return false
 	}
 	job := l.planCleaning(&c, now)
 	if job == nil {
 		return false
 	}
-	store.cleaning, l.cleaning = true, true
+	store.cleaning, l.cleaner = true, job
 	l.jobs++
 	store.job(store.host.Churn, job.run, func(err error) {
-		store.cleaning, l.cleaning, l.journal.space.stale = false, false, true
+		abandoned := l.cleaner != job
+		store.cleaning, l.cleaner, l.journal.space.stale = false, nil, true
 		l.jobs--
 		switch {
-		case errors.Is(err, errCancelled) || l.dropped:
+		case l.dropped || store.failed || store.draining:
+			return
+		case abandoned && err == nil:
+			l.removals++
+			l.remove(l.outputsOf(job))
+		case abandoned:
 		case err != nil:
 			slog.Error("compaction failed, and the log is as it was", "topic", l.topic, "partition", l.partition.Number, "error", err)
-			done(false)
 		default:
 			l.install(job)
-			done(true)
 		}
+		done(!abandoned && err == nil)
 	})
 	return true
 }
 
+// abandonCleaning stops a compaction without waiting for it. It writes only names that nothing else will use, so the log
+// may change under it.
+func (l *Log) abandonCleaning() {
+	if l.cleaner != nil {
+		l.cleaner.cancelled.Store(true)
+		l.cleaner = nil
+	}
+}
+
 func (l *Log) planCleaning(c *Compaction, now int64) *cleaner {
-	job := &cleaner{fs: l.store.fs, folder: l.folder(l.journal.dir), cancelled: &l.cancelled,
+	job := &cleaner{fs: l.store.fs, folder: l.folder(l.journal.dir),
 		leaveFree: l.journal.reserve() * l.journal.space.writers / 2,
 		dirtyFrom: l.cleanPoint(), segmentBytes: c.SegmentBytes, maxKeys: int(l.store.cleanerBytes / bytesPerKey)}
 	var total, dirty int64
@@ -77,7 +99,7 @@ func (l *Log) planCleaning(c *Compaction, now int64) *cleaner {
 		if !s.finished || l.endOf(i) > c.Limit || c.MinLagMs > 0 && now-s.lastAge < c.MinLagMs {
 			break
 		}
-		job.inputs, job.end = append(job.inputs, s.outline), l.endOf(i)
+		job.inputs, job.end = append(job.inputs, l.stored(i)), l.endOf(i)
 		if total += s.size; job.end > job.dirtyFrom {
 			dirty += s.size
 			overdue = overdue || now-s.firstAge > c.MaxLagMs
@@ -100,19 +122,23 @@ func (l *Log) planCleaning(c *Compaction, now int64) *cleaner {
 	return job
 }
 
-func (l *Log) install(job *cleaner) {
-	var cleaned []*segment
+func (l *Log) outputsOf(job *cleaner) (segments []*segment) {
 	for _, o := range job.outputs {
-		cleaned = append(cleaned, &segment{outline: o, log: l, sealed: true, finished: true,
-			logged: o.size, issued: o.size, written: o.size, synced: o.size, allocated: o.size})
+		segments = append(segments, finishedSegment(l, o))
 	}
+	return segments
+}
+
+func (l *Log) install(job *cleaner) {
 	latest := cleaning{below: max(job.end, l.cleanPoint())}
 	if job.newTombstones {
 		latest.at = l.store.now.UnixMilli()
 	}
 	l.cleanings = slices.DeleteFunc(l.cleanings, func(c cleaning) bool { return c.at == 0 || c.below <= job.horizon })
 	l.cleanings = append(thin(l.cleanings), latest)
-	l.replace(len(job.inputs), cleaned)
+	l.compactions++
+	l.replace(0, len(job.inputs), l.outputsOf(job)...)
+	l.checkpoint()
 }
 
 // thin forgets, from a full list, the cleaning whose neighbours are closest in time. The first stays, as it is due first.

@@ -2,7 +2,6 @@ package wal
 
 import (
 	"errors"
-	"fmt"
 	"hash/maphash"
 	"path/filepath"
 	"slices"
@@ -35,8 +34,8 @@ func hashKey(key []byte) keyHash {
 type cleaner struct {
 	fs           disk.FS
 	folder       string
-	cancelled    *atomic.Bool
-	inputs       []outline
+	cancelled    atomic.Bool
+	inputs       []stored
 	dirtyFrom    id.Offset
 	end          id.Offset // records from here on are left alone; lowered if the keys do not fit in memory
 	horizon      id.Offset // tombstones below it go
@@ -56,7 +55,7 @@ func (c *cleaner) run() error {
 	if err := c.mapKeys(); err != nil {
 		return err
 	}
-	c.inputs = slices.DeleteFunc(c.inputs, func(in outline) bool { return in.base >= c.end })
+	c.inputs = slices.DeleteFunc(c.inputs, func(in stored) bool { return in.base >= c.end })
 	var err error
 	for rest := c.inputs; len(rest) > 0 && err == nil; {
 		rest, err = c.rewrite(rest)
@@ -126,7 +125,7 @@ func (c *cleaner) filter(b batch.Batch) batch.Batch {
 }
 
 // rewrite filters as many of the inputs as are sure to fit into one new segment, and returns the others.
-func (c *cleaner) rewrite(inputs []outline) (rest []outline, err error) {
+func (c *cleaner) rewrite(inputs []stored) (rest []stored, err error) {
 	c.outputs = append(c.outputs, outline{base: inputs[0].base, generation: c.generation, maxTimestamp: -1})
 	out := &c.outputs[len(c.outputs)-1]
 	err = disk.With(c.fs, filepath.Join(c.folder, out.name()), true, func(f disk.File) error {
@@ -155,38 +154,15 @@ func (c *cleaner) checkSpace(bytes int64) error {
 	return err
 }
 
-// read visits a segment's batches, each checked against its CRC so that damage is not given a fresh one.
-func (c *cleaner) read(in *outline, visit func(batch.Batch) error) error {
-	return disk.With(c.fs, filepath.Join(c.folder, in.name()), false, func(f disk.File) error {
-		for at, want := int64(0), int64(cleanerChunk); at < in.size; {
-			if c.cancelled.Load() {
-				return errCancelled
-			}
-			data, err := disk.ReadRange(f, at, min(at+want, in.size))
-			if err != nil {
-				return err
-			}
-			used := 0
-			for b := range batch.Split(data) {
-				if !b.Intact() {
-					break
-				}
-				if err := visit(b); err != nil {
-					return err
-				}
-				used += len(b)
-			}
-			switch at += int64(used); {
-			case used > 0:
-				want = cleanerChunk
-			case len(data) >= batch.HeaderSize && int64(batch.Batch(data).Size()) > want:
-				want = int64(batch.Batch(data).Size())
-			default:
-				return fmt.Errorf("%w: no intact batch at byte %d", ErrDamaged, at)
-			}
+// read visits a segment's batches, each checked so that damage is not given a fresh CRC.
+func (c *cleaner) read(in *stored, visit func(batch.Batch) error) error {
+	_, err := in.walk(in.markFor(in.base), in.size, func(b batch.Batch) error {
+		if c.cancelled.Load() {
+			return errCancelled
 		}
-		return nil
+		return visit(b)
 	})
+	return err
 }
 
 // pageWriter writes a stream of bytes in aligned pieces.

@@ -5,7 +5,6 @@ import (
 	"hash/crc32"
 
 	"millrace/raftlite"
-	"millrace/shard/id"
 	"millrace/shard/mem"
 	"millrace/wal/disk"
 )
@@ -69,7 +68,6 @@ type frame struct {
 type note struct {
 	log      *Log
 	progress raftlite.Progress
-	next     id.Offset
 }
 
 func newFrame(s *Store) *frame {
@@ -102,7 +100,12 @@ func (f *frame) writeUnsummed(p []byte) {
 	}
 }
 
-func (f *frame) note(l *Log) { f.notes = append(f.notes, note{l, l.progress, l.next}) }
+func (f *frame) note(l *Log) {
+	if !l.dropped {
+		last, _ := l.machine.Mark()
+		f.notes = append(f.notes, note{l, raftlite.Progress{HardState: l.hard, Last: last}})
+	}
+}
 
 func (f *frame) seal(h header) {
 	h.length, h.sum = uint64(f.length), f.sum

@@ -31,11 +31,11 @@ func FuzzRecords(f *testing.F) {
 	r := newRig(f)
 	f.Add(appendState(nil, r.log))
 	r.stop()
-	f.Add(appendControl(appendVote(nil, 1, raftlite.Fresh), 1, []byte("control")))
+	f.Add(appendControl(appendVote(nil, prefix{1, 2}, raftlite.Fresh), prefix{1, 2}, []byte("control")))
 	run := batch.Build(0, []batch.Record{{Value: []byte("run")}})
-	f.Add(append(appendInline(nil, 1, 0, sumOfRun(0, run), int64(len(run))), run...))
+	f.Add(append(appendInline(nil, prefix{1, 2}, 0, sumOfRun(0, run), int64(len(run))), run...))
 	headers := make([]byte, batch.HeaderSize)
-	f.Add(append(appendDirect(nil, 1, &direct{to: mem.Page, headers: headers}), headers...))
+	f.Add(append(appendDirect(nil, prefix{1, 2}, &direct{to: mem.Page, headers: headers}), headers...))
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		records, _, ok := parseRecords(payload)
 		if !ok {

@@ -17,9 +17,11 @@ const testDir = "/data"
 
 type stateless struct{}
 
-func (stateless) Batch(batch.Batch)              {}
-func (stateless) Control(id.Index, []byte) error { return nil }
-func (stateless) Snapshot(dst []byte) []byte     { return dst }
+func (stateless) Batch(batch.Batch)             {}
+func (stateless) Control([]byte) error          { return nil }
+func (stateless) Mark() (last, commit id.Index) { return 0, 0 }
+func (stateless) Commit(id.Index)               {}
+func (stateless) Snapshot(dst []byte) []byte    { return dst }
 
 // rig is one log on a disk in memory.
 type rig struct {
@@ -94,11 +96,4 @@ func (r *rig) stop() {
 	r.must(r.node.Close())
 }
 
-func (r *rig) flipBit(path string, at int64) {
-	r.must(disk.With(r.fs, path, false, func(f disk.File) error {
-		page, err := disk.ReadRange(f, mem.RoundDown(at), mem.RoundDown(at)+mem.Page)
-		r.must(err)
-		page[at%mem.Page] ^= 1
-		return disk.WritePadded(f, page, mem.RoundDown(at))
-	}))
-}
+func (r *rig) flipBit(path string, at int64) { r.must(r.fs.FlipBit(path, at, 0)) }

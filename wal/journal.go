@@ -34,6 +34,7 @@ type journal struct {
 	durable       uint64 // frames up to here are on stable storage, with their direct writes
 	vouched       uint64 // a durable frame says so of the frames up to here
 	lastTick      uint64 // what durable was at the last tick
+	stalled       int    // ticks in a row that found a frame to write and none newly durable
 	content       uint64 // the last frame that holds records
 	oldest        uint64 // the last frame says that recovery starts here
 	durableOldest uint64 // the last durable one does
@@ -94,7 +95,7 @@ func (j *journal) logRun(l *Log) {
 			f.write(piece)
 		}
 	} else {
-		f.write(appendInline(j.scratch[:0], l.handle, s.base, s.runSum, to-from))
+		f.write(appendInline(j.scratch[:0], l.prefix(), s.base, s.runSum, to-from))
 		for _, piece := range s.pieces(from, to) {
 			f.writeUnsummed(piece)
 		}
@@ -120,7 +121,7 @@ func (j *journal) logDirect(f *frame, s *segment) {
 		at += int64(header.Size())
 	}
 	d.headers, j.store.headers = headers, headers
-	f.write(appendDirect(j.scratch[:0], s.log.handle, &d))
+	f.write(appendDirect(j.scratch[:0], s.log.prefix(), &d))
 	f.write(headers)
 	f.outstanding++
 	s.issue(mem.RoundDown(d.to), true, func() { j.arrived(f) })
@@ -200,14 +201,14 @@ func (j *journal) arrived(f *frame) {
 	for len(j.inFlight) > 0 && j.inFlight[0].outstanding == 0 && !j.store.failed {
 		f = j.inFlight[0]
 		j.inFlight = slices.Delete(j.inFlight, 0, 1)
-		j.durable, j.vouched = f.seq, f.watermark
-		for _, run := range f.afterwards {
-			run(f.seq)
-		}
+		j.durable, j.vouched, j.stalled = f.seq, f.watermark, 0
 		for _, n := range f.notes {
 			if n.log.OnDurable != nil {
-				n.log.OnDurable(n.progress, n.next)
+				n.log.OnDurable(n.progress)
 			}
+		}
+		for _, run := range f.afterwards {
+			run(f.seq)
 		}
 		j.durableOldest = f.oldest
 		f.free()
@@ -281,13 +282,17 @@ func (j *journal) check(err error, path string, retry func()) bool {
 }
 
 func (j *journal) tick() {
+	if j.durable == j.lastTick && (len(j.inFlight) > 0 || j.building != nil) {
+		j.stalled++
+	}
+	j.lastTick = j.durable
 	if j.store.failed {
 		return
 	}
 	// Damage can be told from a torn tail only in frames that a later one vouches for.
-	j.mustVouch = j.vouched < j.content
+	j.mustVouch = j.mustVouch || j.vouched < j.content
 	wasShort, retries := j.space.short, j.retries
-	j.retries, j.lastTick = nil, j.durable
+	j.retries = nil
 	j.space.tick()
 	for _, retry := range retries {
 		retry()

@@ -4,9 +4,7 @@ import (
 	"container/list"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"sort"
-	"sync/atomic"
 	"time"
 
 	"millrace/raftlite"
@@ -22,7 +20,11 @@ const maxUnfinished = 64
 type Machine interface {
 	// Batch may look only at the header, and only during the call.
 	Batch(header batch.Batch)
-	Control(index id.Index, entry []byte) error
+	Control(entry []byte) error
+	// Mark returns the index of the last entry, and of the last one known to be committed.
+	Mark() (last, commit id.Index)
+	// Commit gives back, in recovery, the commit that Mark returned when the record just replayed was written.
+	Commit(index id.Index)
 	Snapshot(dst []byte) []byte
 }
 
@@ -33,8 +35,8 @@ type Roll struct {
 
 // Log is one replica's entries and hard state.
 type Log struct {
-	// OnDurable is told how much of the log is on stable storage, and the offset that follows that.
-	OnDurable func(raftlite.Progress, id.Offset)
+	// OnDurable is told how much of the log is on stable storage.
+	OnDurable func(raftlite.Progress)
 
 	store     *Store
 	journal   *journal
@@ -47,18 +49,20 @@ type Log struct {
 	segments []*segment // never empty, and the last one takes the appends
 	finished int        // this many of the first segments have nothing left to write
 	next     id.Offset
-	progress raftlite.Progress
-	pending  bool // it is in the journal's list of logs with a run to commit
+	hard     raftlite.HardState
+	sparse   id.Offset // below it lie the gaps of batches that were appended already compacted
+	pending  bool      // it is in the journal's list of logs with a run to commit
 
 	checkpointState
+	rewrite   *rewrite // the one under way
 	hints     hints
 	lastRead  time.Time
 	readerLag int64 // how much written data to keep in memory
 
-	cleanings  []cleaning
-	cleaning   bool
-	generation int32       // of the last compaction
-	cancelled  atomic.Bool // tells the cleaner to stop
+	cleanings   []cleaning
+	cleaner     *cleaner // the compaction under way
+	generation  int32    // of the last one started
+	compactions int32    // installed in this run
 }
 
 // checkpointState is where a log stands with its state records.
@@ -70,6 +74,7 @@ type checkpointState struct {
 	retiring     bool          // the journal asked for that record
 	stateWritten bool          // and it is in a frame
 	garbage      []*segment    // those that the next state record no longer names
+	removals     int           // lots of files that a state record has given up, and that are still to be removed or cut
 	jobs         int           // workers that may still touch its files
 	dropped      bool
 	onDropped    func()
@@ -84,8 +89,11 @@ func (l *Log) Machine() Machine { return l.machine }
 // Next is the offset that the next record will get.
 func (l *Log) Next() id.Offset { return l.next }
 
-// Progress is everything appended so far, durable or not.
-func (l *Log) Progress() raftlite.Progress { return l.progress }
+// First is the offset at which the first segment starts.
+func (l *Log) First() id.Offset { return l.segments[0].base }
+
+// HardState is the last term and vote that were set, durable or not.
+func (l *Log) HardState() raftlite.HardState { return l.hard }
 
 // Dir is the log directory that holds the log.
 func (l *Log) Dir() string { return l.journal.dir }
@@ -107,8 +115,7 @@ func (l *Log) Congested() bool {
 // unwritten data has taken the memory.
 func (l *Log) Full() bool {
 	s := l.store
-	return l.journal.space.full() ||
-		s.tails.congested(len(s.logs)) && slices.ContainsFunc(s.journals, func(j *journal) bool { return j.space.short })
+	return l.journal.space.full() || s.tails.congested(len(s.logs)) && s.short()
 }
 
 // Overdrawn reports whether the appends made although the log was Full have used their part of the reserve.
@@ -129,7 +136,7 @@ func (l *Log) segmentOf(offset id.Offset) int {
 	return max(sort.Search(len(l.segments), func(i int) bool { return l.segments[i].base > offset })-1, 0)
 }
 
-// Append adds a batch that is stamped with Next, and keeps no reference to it.
+// Append adds a batch that is stamped with Next, or beyond it if it comes from a compacted range, and keeps no reference to it.
 func (l *Log) Append(b batch.Batch, roll Roll) {
 	s, now := l.active(), l.store.now.UnixMilli()
 	if s.size > 0 && (s.size+int64(len(b)) > roll.Bytes || ageOf(b, now)-s.firstAge > roll.Ms) {
@@ -148,12 +155,17 @@ func (l *Log) Append(b batch.Batch, roll Roll) {
 
 // account adds a batch's header to everything that the log knows of its contents.
 func (l *Log) account(header batch.Batch, now int64) {
-	if header.BaseOffset() != l.next {
-		panic(fmt.Sprintf("wal: a batch at offset %d was appended to %s-%d at %d", header.BaseOffset(), l.topic, l.partition.Number, l.next))
+	base, next := header.BaseOffset(), header.NextOffset()
+	if base < l.next {
+		panic(fmt.Sprintf("wal: a batch at offset %d was appended to %s-%d at %d", base, l.topic, l.partition.Number, l.next))
 	}
 	l.active().account(header, now)
-	l.progress.Last += id.Index(header.NextOffset() - l.next)
-	l.next = header.NextOffset()
+	if id.Offset(header.Count()) != next-base {
+		l.sparse = next
+	} else if base > l.next {
+		l.sparse = base
+	}
+	l.next = next
 	l.machine.Batch(header)
 }
 
@@ -168,20 +180,21 @@ func (l *Log) roll() *segment {
 // AppendControl adds an entry that has no offset.
 func (l *Log) AppendControl(entry []byte) {
 	l.journal.logRun(l)
-	if err := l.accountControl(entry); err != nil {
+	if err := l.machine.Control(entry); err != nil {
 		panic(fmt.Sprintf("wal: the machine refused its own control entry: %v", err))
 	}
-	l.journal.log(l, appendControl(l.journal.scratch[:0], l.handle, entry))
+	l.journal.log(l, appendControl(l.journal.scratch[:0], l.prefix(), entry))
 }
 
-func (l *Log) accountControl(entry []byte) error {
-	l.progress.Last++
-	return l.machine.Control(l.progress.Last, entry)
+// prefix opens a record that is written now.
+func (l *Log) prefix() prefix {
+	_, commit := l.machine.Mark()
+	return prefix{l.handle, commit}
 }
 
 // SetHardState stores a term and a vote.
 func (l *Log) SetHardState(state raftlite.HardState) {
 	l.journal.logRun(l)
-	l.progress.HardState = state
-	l.journal.log(l, appendVote(l.journal.scratch[:0], l.handle, state))
+	l.hard = state
+	l.journal.log(l, appendVote(l.journal.scratch[:0], l.prefix(), state))
 }

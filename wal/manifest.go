@@ -1,12 +1,15 @@
 package wal
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"millrace/shard/id"
 	"millrace/shard/mem"
@@ -21,14 +24,19 @@ const (
 // manifest says whose a log directory is, and which journals define its logs. Replacing it is what retires the journals
 // of the run before.
 type manifest struct {
-	Version int     `json:"version"`
-	Cluster id.UUID `json:"cluster"`
-	Node    id.Node `json:"node"`
-	Disk    id.UUID `json:"disk"`
-	// Disks is all the node's log directories, so that a start without one of them is refused.
-	Disks    []id.UUID `json:"disks"`
-	Salt     uint64    `json:"salt,string"`
-	Journals uint32    `json:"journals"`
+	Version int `json:"version"`
+	id.Identity
+	id.Member
+	Directory id.UUID `json:"directory"`
+	// Directories is all the node's log directories, so that a start without one of them is noticed.
+	Directories []id.UUID `json:"directories"`
+	Salt        uint64    `json:"salt,string"`
+	Journals    uint32    `json:"journals"`
+}
+
+// checksumField returns the end of a manifest: a last field, with the checksum of the text before it.
+func checksumField(text []byte) []byte {
+	return fmt.Appendf(nil, ",\n  \"checksum\": \"%08x\"\n}\n", crc32.Checksum(text, castagnoli))
 }
 
 // readManifest returns nil for a directory that nobody uses yet.
@@ -43,14 +51,14 @@ func readManifest(fs disk.FS, dir string) (*manifest, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	m := &manifest{}
-	if err := json.Unmarshal(text, m); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", manifestName, err)
+	if end := len(text) - len(checksumField(nil)); end < 0 || !bytes.Equal(text[end:], checksumField(text[:end])) {
+		return nil, fmt.Errorf("%w: %s fails its checksum", ErrDamaged, manifestName)
 	}
-	if m.Version != formatVersion {
+	m := &manifest{}
+	if err = json.Unmarshal(text, m); m.Version != formatVersion {
 		return nil, fmt.Errorf("its format is version %d, and this build reads version %d; run the release that wrote it, or a later one", m.Version, formatVersion)
 	}
-	return m, nil
+	return m, err
 }
 
 func readAll(f disk.File) ([]byte, error) {
@@ -61,9 +69,18 @@ func readAll(f disk.File) ([]byte, error) {
 	return disk.ReadRange(f, 0, size)
 }
 
-func checkUnused(fs disk.FS, dir string) error {
+// contents returns the names in a log directory, less the file system's own and what was set aside.
+func contents(fs disk.FS, dir string) ([]string, error) {
 	names, err := fs.List(dir)
-	names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == manifestTemp })
+	return slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || strings.HasPrefix(name, asidePrefix) }), err
+}
+
+func checkUnused(fs disk.FS, dir string) error {
+	names, err := contents(fs, dir)
+	if slices.Contains(names, manifestTemp) && slices.Contains(names, journalFolder) {
+		return fmt.Errorf("%w: %s is missing", ErrDamaged, manifestName)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return name == manifestTemp })
 	if err == nil && len(names) > 0 {
 		return fmt.Errorf("it holds %q and no %s, so it is not Millrace's; set log.dirs to an empty directory", names[0], manifestName)
 	}
@@ -75,7 +92,8 @@ func (m *manifest) write(fs disk.FS, dir string) error {
 	if err != nil {
 		return err
 	}
-	text = append(text, '\n')
+	text = bytes.TrimSuffix(text, []byte("\n}"))
+	text = append(text, checksumField(text)...)
 	temp := filepath.Join(dir, manifestTemp)
 	if err := disk.With(fs, temp, true, func(f disk.File) error {
 		return errors.Join(disk.WritePadded(f, text, 0), f.Truncate(int64(len(text))), f.Sync())

@@ -1,7 +1,6 @@
 package wal
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -30,6 +29,9 @@ type Options struct {
 	Dirs   []string
 	Node   id.Node
 	Shards int
+	// SetAside starts the node empty, as another member, if its directories are damaged or one has been emptied. What they
+	// held is kept under other names. It suits a node that has peers to be refilled from.
+	SetAside bool
 	// Memory and MaxOpenFiles are for each shard.
 	Memory       mem.Shares
 	MaxOpenFiles int
@@ -42,29 +44,28 @@ type Options struct {
 
 // Node is a broker's open log directories.
 type Node struct {
-	Cluster id.UUID
-	Stores  []*Store
-	locks   []io.Closer
-}
+	// Identity is zero until the node has joined a cluster.
+	Identity id.Identity
+	// Disk stands for all that the node has stored. It is new whenever the directories all start empty.
+	Disk   id.UUID
+	Stores []*Store
 
-// directory is a log directory on its way to being open.
-type directory struct {
-	path     string
-	manifest *manifest
+	fs    disk.FS
+	dirs  []*directory
+	locks []io.Closer
 }
 
 // Open locks the log directories, recovers their logs, and moves those to new journals.
 func Open(o Options) (*Node, error) {
-	n := &Node{}
-	for range o.Shards {
-		s := &Store{fs: o.FS, clock: o.Clock, arena: mem.NewArena(), cleanerBytes: o.Memory.Heap / 4}
-		s.tails.Limit, s.cache.Limit, s.descriptors.limit = o.Memory.Tails, o.Memory.Cache, o.MaxOpenFiles
-		n.Stores = append(n.Stores, s)
+	n := &Node{fs: o.FS}
+	err := n.lock(o.Dirs)
+	if err == nil {
+		err = n.start(&o)
 	}
-	dirs, err := n.claim(&o)
-	for i := 0; err == nil && i < len(dirs); i++ {
-		if err = n.recover(&o, dirs[i], dirs); err != nil {
-			err = fmt.Errorf("log directory %s: %w", dirs[i].path, err)
+	if errors.Is(err, errSettingAside) || o.SetAside && (errors.Is(err, ErrDamaged) || errors.Is(err, errEmptied)) {
+		n.closeStores()
+		if err = setAside(&o, err); err == nil {
+			err = n.start(&o)
 		}
 	}
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
@@ -73,89 +74,50 @@ func Open(o Options) (*Node, error) {
 	if err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
+	return n, nil
+}
+
+func (n *Node) start(o *Options) error {
+	for range o.Shards {
+		s := &Store{fs: o.FS, clock: o.Clock, arena: mem.NewArena(), cleanerBytes: o.Memory.Heap / 4}
+		s.tails.Limit, s.cache.Limit, s.descriptors.limit = o.Memory.Tails, o.Memory.Cache, o.MaxOpenFiles
+		n.Stores = append(n.Stores, s)
+	}
+	if err := n.claim(o); err != nil {
+		return err
+	}
+	for _, d := range n.dirs {
+		if err := n.recover(o, d); err != nil {
+			return inDirectory(d.path, err)
+		}
+	}
 	for i, s := range n.Stores {
 		// Shards break ties between directories differently.
-		first := i % len(dirs)
+		first := i % len(n.dirs)
 		s.journals = slices.Concat(s.journals[first:], s.journals[:first])
 	}
-	return n, nil
+	return nil
 }
 
 // Close frees the stores, which must be idle, and unlocks the directories.
 func (n *Node) Close() (err error) {
-	for _, s := range n.Stores {
-		s.Close()
-	}
+	n.closeStores()
 	for _, lock := range n.locks {
 		err = errors.Join(err, lock.Close())
 	}
 	return err
 }
 
-// claim locks the directories, checks that they are this node's and all of them, and marks the unused ones as its own.
-func (n *Node) claim(o *Options) ([]*directory, error) {
-	var dirs []*directory
-	present := map[id.UUID]string{}
-	for _, path := range o.Dirs {
-		m, err := n.lock(o, path)
-		if err == nil && m != nil && present[m.Disk] != "" {
-			err = fmt.Errorf("it is a copy of %s; take one of them out of log.dirs", present[m.Disk])
-		}
-		if err != nil {
-			return nil, fmt.Errorf("log directory %s: %w", path, err)
-		}
-		if dirs = append(dirs, &directory{path, m}); m != nil {
-			present[m.Disk] = path
-		}
+func (n *Node) closeStores() {
+	for _, s := range n.Stores {
+		s.Close()
 	}
-	for _, d := range dirs {
-		if d.manifest == nil {
-			continue
-		}
-		if i := slices.IndexFunc(d.manifest.Disks, func(disk id.UUID) bool { return present[disk] == "" }); i >= 0 {
-			return nil, fmt.Errorf("this node has data in a log directory (disk id %s) that is missing from log.dirs, or is empty now; mount it and list it", d.manifest.Disks[i])
-		}
-	}
-	if n.Cluster == (id.UUID{}) {
-		n.Cluster = id.NewUUID(o.Rand)
-	}
-	for _, d := range dirs {
-		if d.manifest == nil {
-			d.manifest = &manifest{Version: formatVersion, Cluster: n.Cluster, Node: o.Node, Disk: id.NewUUID(o.Rand)}
-			if err := d.manifest.write(o.FS, d.path); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return dirs, nil
-}
-
-func (n *Node) lock(o *Options, path string) (*manifest, error) {
-	if err := disk.MakeDir(o.FS, path); err != nil {
-		return nil, err
-	}
-	lock, err := o.FS.Lock(path)
-	if err != nil {
-		return nil, err
-	}
-	n.locks = append(n.locks, lock)
-	m, err := readManifest(o.FS, path)
-	switch {
-	case m == nil:
-		return nil, err
-	case m.Node != o.Node:
-		return nil, fmt.Errorf("it belongs to node %d, and node.id is %d; correct one of node.id and log.dirs", m.Node, o.Node)
-	case m.Cluster != cmp.Or(n.Cluster, m.Cluster):
-		return nil, fmt.Errorf("it belongs to cluster %s, and the directories before it to %s; correct log.dirs", m.Cluster, n.Cluster)
-	}
-	n.Cluster = m.Cluster
-	// A killed process may have replaced the manifest without flushing its name, and the older one must not come back.
-	return m, o.FS.SyncDir(path)
+	n.Stores = nil
 }
 
 // recover moves one directory's logs to new journals. Until it replaces the manifest it leaves the old ones able to
 // recover again: it overwrites only pages that they hold, and removes nothing.
-func (n *Node) recover(o *Options, d *directory, all []*directory) error {
+func (n *Node) recover(o *Options, d *directory) error {
 	if err := disk.MakeDir(o.FS, filepath.Join(d.path, journalFolder)); err != nil {
 		return err
 	}
@@ -167,10 +129,10 @@ func (n *Node) recover(o *Options, d *directory, all []*directory) error {
 	if err != nil {
 		return err
 	}
-	m := *d.manifest
-	m.Salt, m.Journals, m.Disks = o.Rand.Uint64(), uint32(o.Shards), nil
-	for _, other := range all {
-		m.Disks = append(m.Disks, other.manifest.Disk)
+	m := d.manifest
+	m.Identity, m.Salt, m.Journals, m.Directories = n.Identity, o.Rand.Uint64(), uint32(o.Shards), nil
+	for _, other := range n.dirs {
+		m.Directories = append(m.Directories, other.manifest.Directory)
 	}
 	journals, err := n.newJournals(o, d.path, m.Salt)
 	if err != nil {

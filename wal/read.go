@@ -1,7 +1,7 @@
 package wal
 
 import (
-	"fmt"
+	"hash/crc32"
 	"sort"
 
 	"millrace/shard/id"
@@ -27,6 +27,15 @@ type failure struct {
 	err     error
 }
 
+func (r *Reader) failureOf(s *segment) error {
+	for _, f := range r.failed {
+		if f.segment == s {
+			return f.err
+		}
+	}
+	return nil
+}
+
 // Waiting reports whether a call of Loaded is to come.
 func (r *Reader) Waiting() bool { return r.loads > 0 }
 
@@ -44,6 +53,8 @@ type Range struct {
 	AtLeastOne bool
 	// NoLoad makes a read that would be Cold find nothing instead.
 	NoLoad bool
+	// Aside keeps the read from counting as a reader of the tail, unless it comes out Cold.
+	Aside bool
 }
 
 // Result says what a read added to Slices. It never crosses from one segment to the next.
@@ -53,7 +64,8 @@ type Result struct {
 	// Cold means that it added nothing, because data is on its way from the disk. The same read will get further after
 	// Loaded, provided that the reader is not released meanwhile. Bytes is then what it asked the disk for.
 	Cold bool
-	Err  error
+	// Err comes with no bytes: the batches before a fault are returned first. It wraps ErrDamaged unless it may pass.
+	Err error
 }
 
 // hints remembers where recent reads ended, which is where the next ones start.
@@ -65,22 +77,23 @@ type hints struct {
 type hint struct {
 	segment *segment
 	offset  id.Offset
-	at      int64
+	place
 }
 
-// seek returns a batch's position at or before the one that holds offset, and whether a read ended just there.
-func (s *segment) seek(offset id.Offset) (at int64, sequential bool) {
+// seek returns a batch's place at or before the one that holds offset, and whether a read ended just there.
+func (s *segment) seek(offset id.Offset) (p place, sequential bool) {
+	p.floor = s.base
 	for i := range s.log.hints.slots {
 		if h := &s.log.hints.slots[i]; h.segment == s && h.offset == offset {
-			return h.at, true
-		} else if h.segment == s && h.offset < offset {
-			at = max(at, h.at)
+			return h.place, true
+		} else if h.segment == s && h.offset < offset && h.at > p.at {
+			p = h.place
 		}
 	}
-	if i := sort.Search(len(s.index), func(i int) bool { return s.index[i].offset > offset }); i > 0 {
-		at = max(at, s.index[i-1].at)
+	if m := s.markFor(offset); m.at > p.at {
+		p = place{m.at, m.offset}
 	}
-	return at, offset <= s.base
+	return p, offset <= s.base
 }
 
 // Follow tells the log that it has a reader, even one that is at the end, so that its tail is worth keeping.
@@ -88,10 +101,12 @@ func (l *Log) Follow() { l.lastRead = l.store.now }
 
 // Read adds a range of the log to r.
 func (l *Log) Read(r *Reader, want Range) Result {
-	l.Follow()
+	if !want.Aside {
+		l.Follow()
+	}
 	// Compaction can leave a segment with nothing at or after the offset.
 	for i := l.segmentOf(want.From); ; i++ {
-		c := cursor{segment: l.segments[i], reader: r}
+		c := cursor{segment: l.segments[i], reader: r, number: i}
 		if result := c.read(want); result.Bytes > 0 || result.Err != nil || c.at < c.size || i == len(l.segments)-1 {
 			return result
 		} else if want.From = max(want.From, l.segments[i+1].base); want.From >= want.Limit {
@@ -103,55 +118,125 @@ func (l *Log) Read(r *Reader, want Range) Result {
 // cursor walks a segment's batches, through the cache and the tail.
 type cursor struct {
 	*segment
+	number int // the segment's place in the log
 	reader *Reader
-	at     int64
+	place
 	// window is the memory that it looked at last, from position windowAt.
 	window   []byte
 	windowAt int64
 	block    *mem.Block
+	cached   *cached // nil if the block is the tail's
 	spill    [batch.HeaderSize]byte
 }
 
+// found is the batches from a position up to the cursor, and why there are no more.
+type found struct {
+	start   int64
+	next    id.Offset
+	lacking int64 // if not zero, memory lacks something below this position
+	err     error
+}
+
 func (c *cursor) read(want Range) Result {
-	for _, f := range c.reader.failed {
-		if f.segment == c.segment {
-			return Result{Err: f.err}
-		}
-	}
 	origin, sequential := c.seek(want.From)
-	start, next := origin, want.From
-	for c.at = origin; c.at < c.size; {
-		header := c.header()
-		if header == nil {
-			return c.fetch(want, origin, max(start+int64(want.MaxBytes), c.at)+batch.HeaderSize)
+	c.place = origin
+	f := c.find(want)
+	if f.lacking > 0 {
+		if f.err = c.reader.failureOf(c.segment); f.err == nil {
+			return c.fetch(want, origin.at, max(f.start+int64(want.MaxBytes), f.lacking)+batch.HeaderSize)
 		}
-		end := c.at + int64(header.Size())
-		if end < c.at+batch.HeaderSize || end > c.size || header.BaseOffset() < c.base || header.NextOffset() > c.log.next {
-			return Result{Err: fmt.Errorf("%w: no batch at byte %d of %s", ErrDamaged, c.at, c.path())}
-		}
-		if header.LastOffset() < want.From {
-			c.at, start = end, end
-			continue
-		}
-		if header.BaseOffset() >= want.Limit || end-start > int64(want.MaxBytes) && (c.at > start || !want.AtLeastOne) {
-			break
-		}
-		c.at, next = end, header.NextOffset()
 	}
-	if !c.lend(start, c.at) {
-		return c.fetch(want, origin, c.at+batch.HeaderSize)
+	if f.err != nil && c.at == f.start {
+		return Result{Err: f.err}
 	}
-	if h := &c.log.hints; c.at > origin {
-		h.slots[h.next%uint8(len(h.slots))] = hint{c.segment, next, c.at}
+	c.lend(f.start, c.at)
+	if h := &c.log.hints; c.at > origin.at {
+		h.slots[h.next%uint8(len(h.slots))] = hint{c.segment, f.next, c.place}
 		h.next++
 	}
 	if sequential {
-		if lag, l := c.size-start, c.log; start < c.tailStart() && !c.sealed && lag <= l.readerLag+maxReaderLag {
+		if lag, l := c.size-f.start, c.log; f.start < c.tailStart() && !c.sealed && lag <= l.readerLag+maxReaderLag {
 			l.readerLag = max(l.readerLag, 2*lag)
 		}
-		c.readAhead(c.at, c.at+min(3*(c.at-start), maxReadAhead))
+		c.readAhead(c.at, c.at+min(3*(c.at-f.start), maxReadAhead))
 	}
-	return Result{Bytes: int(c.at - start), Next: next}
+	return Result{Bytes: int(c.at - f.start), Next: f.next}
+}
+
+// find moves the cursor past the wanted batches, as far as they are in memory and sound.
+func (c *cursor) find(want Range) found {
+	f, tail := found{start: c.at, next: want.From}, c.tailStart()
+	var check checker
+	cold := c.at < tail
+	if cold {
+		check = c.log.bounds(c.number).checker(&c.outline, c.place)
+	}
+	for c.at < c.size {
+		header := c.header()
+		if header == nil {
+			f.lacking = c.at + 1
+			break
+		}
+		if cold && !check.fits(c.place, header) {
+			f.err = damageAt(c.at, c.path())
+			break
+		}
+		after := place{c.at + int64(header.Size()), header.NextOffset()}
+		skip := after.floor <= want.From
+		if !skip && (header.BaseOffset() >= want.Limit ||
+			after.at-f.start > int64(want.MaxBytes) && (c.at > f.start || !want.AtLeastOne)) {
+			break
+		}
+		// Where offsets are dense, the next header shows whether this one was rightly skipped.
+		if c.at < tail && (!skip || c.floor < check.dense) && !c.intact(header.CRC(), after.at, &f) {
+			break
+		}
+		if c.place = after; skip {
+			f.start = c.at
+		} else {
+			f.next = c.floor
+		}
+	}
+	return f
+}
+
+// intact reports whether the batch from the cursor to a position is in memory and has the right CRC. If not, it tells f.
+func (c *cursor) intact(crc uint32, end int64, f *found) bool {
+	known := true
+	if !c.visit(c.at, end, func(at int64, piece []byte) {
+		known = known && (c.cached == nil || c.cached.goodFrom <= at && at+int64(len(piece)) <= c.cached.goodTo)
+	}) {
+		f.lacking = end
+		return false
+	}
+	if known {
+		return true
+	}
+	var sum uint32
+	c.visit(c.at+batch.CheckedFrom, end, func(_ int64, piece []byte) { sum = crc32.Update(sum, castagnoli, piece) })
+	if sum != crc {
+		f.err = damageAt(c.at, c.path())
+		return false
+	}
+	return c.visit(c.at, end, func(at int64, piece []byte) {
+		if c.cached != nil {
+			c.cached.vouch(at, at+int64(len(piece)))
+		}
+	})
+}
+
+// visit shows a range piece by piece, with the window on each, and reports whether all of it is in memory.
+func (c *cursor) visit(from, to int64, see func(at int64, piece []byte)) bool {
+	for from < to {
+		view := c.view(from)
+		if view == nil {
+			return false
+		}
+		view = view[:min(int64(len(view)), to-from)]
+		see(from, view)
+		from += int64(len(view))
+	}
+	return true
 }
 
 // view returns the bytes from a position to the end of the block that holds it, or nil if that is not in memory.
@@ -159,10 +244,11 @@ func (c *cursor) view(at int64) []byte {
 	if at < c.windowAt || at >= c.windowAt+int64(len(c.window)) {
 		if at >= c.tailStart() {
 			chunk := &c.tail[c.chunkAt(at)]
-			c.block, c.window, c.windowAt = chunk.block, chunk.block.Bytes, chunk.at
+			c.block, c.window, c.windowAt, c.cached = chunk.block, chunk.block.Bytes, chunk.at, nil
 		} else if b := c.cachedAt(at); b != nil && b.loaded {
 			b.touch()
-			c.block, c.window, c.windowAt = b.block, b.block.Bytes[:b.end-b.at], b.at
+			// What the tail has must come from there, as it is not checked.
+			c.block, c.window, c.windowAt, c.cached = b.block, b.block.Bytes[:min(b.end, c.tailStart())-b.at], b.at, b
 		} else {
 			return nil
 		}
@@ -185,20 +271,13 @@ func (c *cursor) header() batch.Batch {
 	return c.spill[:]
 }
 
-// lend adds a range to the reader, if all of it is in memory.
-func (c *cursor) lend(from, to int64) bool {
-	r, before := c.reader, len(c.reader.Slices)
-	for from < to {
-		view := c.view(from)
-		if view == nil {
-			r.Slices = r.Slices[:before]
-			return false
-		}
-		view = view[:min(int64(len(view)), to-from)]
+// lend adds a range that is in memory to the reader.
+func (c *cursor) lend(from, to int64) {
+	r := c.reader
+	c.visit(from, to, func(_ int64, piece []byte) {
 		r.Loan.Add(c.block)
-		r.Slices, from = append(r.Slices, view), from+int64(len(view))
-	}
-	return true
+		r.Slices = append(r.Slices, piece)
+	})
 }
 
 // fetch loads whatever of a range is behind the tail, and keeps all of that in the cache for the reader.
@@ -207,6 +286,7 @@ func (c *cursor) fetch(want Range, from, to int64) Result {
 		c.at = from
 		return Result{Next: want.From}
 	}
+	c.log.Follow()
 	to = min(to, c.tailStart())
 	for at := from; at < to; {
 		b := c.cachedAt(at)

@@ -11,7 +11,7 @@ import (
 	"millrace/wal/batch"
 )
 
-// kind opens a record of a frame. The log's handle follows it.
+// kind opens a record of a frame.
 type kind int8
 
 const (
@@ -31,10 +31,16 @@ type direct struct {
 	headers         []byte // of the run's batches, whose own CRCs cover the rest
 }
 
+// prefix follows a record's kind.
+type prefix struct {
+	handle uint32
+	commit id.Index // zero in a state record, whose snapshot has it
+}
+
 // record is a decoded record. Its byte fields alias the frame.
 type record struct {
-	kind   kind
-	handle uint32
+	kind kind
+	prefix
 	base   id.Offset          // inline
 	data   []byte             // inline: the batches; direct: the ragged end; control: the entry; state: the machine's snapshot
 	direct direct             // direct
@@ -43,8 +49,8 @@ type record struct {
 	tails  [][]byte           // state: for each segment, its bytes from synced on
 }
 
-func appendPrefix(dst []byte, k kind, handle uint32) []byte {
-	return kbin.AppendUvarint(append(dst, byte(k)), handle)
+func appendPrefix(dst []byte, k kind, p prefix) []byte {
+	return kbin.AppendVarlong(kbin.AppendUvarint(append(dst, byte(k)), p.handle), int64(p.commit))
 }
 
 func appendNumbers[N ~int32 | ~int64](dst []byte, numbers ...N) []byte {
@@ -55,8 +61,8 @@ func appendNumbers[N ~int32 | ~int64](dst []byte, numbers ...N) []byte {
 }
 
 // appendInline is followed by the run, whose sumOfRun it holds.
-func appendInline(dst []byte, handle uint32, base id.Offset, sum uint32, length int64) []byte {
-	return appendNumbers(appendPrefix(dst, kindInline, handle), int64(base), int64(sum), length)
+func appendInline(dst []byte, p prefix, base id.Offset, sum uint32, length int64) []byte {
+	return appendNumbers(appendPrefix(dst, kindInline, p), int64(base), int64(sum), length)
 }
 
 // sumOfRun adds a batch to its run's checksum. That takes only the bytes up to the end of the batch's own CRC, which
@@ -77,40 +83,48 @@ func runIntact(run []byte, want uint32) bool {
 }
 
 // appendDirect is followed by the headers and the ragged end.
-func appendDirect(dst []byte, handle uint32, d *direct) []byte {
-	return appendNumbers(appendPrefix(dst, kindDirect, handle), int64(d.base), d.start, d.from, d.to, int64(d.before), int64(len(d.headers)))
+func appendDirect(dst []byte, p prefix, d *direct) []byte {
+	return appendNumbers(appendPrefix(dst, kindDirect, p), int64(d.base), d.start, d.from, d.to, int64(d.before), int64(len(d.headers)))
 }
 
-func appendControl(dst []byte, handle uint32, entry []byte) []byte {
-	return appendBytes(appendPrefix(dst, kindControl, handle), entry)
+func appendControl(dst []byte, p prefix, entry []byte) []byte {
+	return appendBytes(appendPrefix(dst, kindControl, p), entry)
 }
 
-func appendVote(dst []byte, handle uint32, v raftlite.HardState) []byte {
-	return appendNumbers(appendPrefix(dst, kindVote, handle), int32(v.Term), int32(v.Vote))
+func appendVote(dst []byte, p prefix, v raftlite.HardState) []byte {
+	return appendNumbers(appendPrefix(dst, kindVote, p), int32(v.Term), int32(v.Vote))
 }
 
 func appendBytes(dst, b []byte) []byte { return append(appendNumbers(dst, int64(len(b))), b...) }
 
 // appendState is followed by the bytes from synced on of each segment that is not finished.
 func appendState(dst []byte, l *Log) []byte {
-	dst = append(appendPrefix(dst, kindState, l.handle), l.partition.Topic[:]...)
+	dst = append(appendPrefix(dst, kindState, prefix{handle: l.handle}), l.partition.Topic[:]...)
 	dst = kbin.AppendBool(appendBytes(appendNumbers(dst, l.partition.Number), []byte(l.topic)), l.dropped)
 	if l.dropped {
 		return dst
 	}
-	p := l.progress
-	dst = appendNumbers(dst, int64(p.Term), int64(p.Vote), int64(p.Last), int64(l.next), int64(len(l.cleanings)))
+	dst = appendNumbers(dst, int64(l.hard.Term), int64(l.hard.Vote), int64(l.next), int64(l.sparse), int64(len(l.cleanings)))
 	for _, c := range l.cleanings {
 		dst = appendNumbers(dst, int64(c.below), c.at)
 	}
 	dst = appendNumbers(appendBytes(dst, l.machine.Snapshot(nil)), int64(len(l.segments)))
 	for _, s := range l.segments {
-		dst = appendNumbers(dst, int64(s.base), int64(s.generation), s.size, s.synced, s.maxTimestamp, s.firstAge, s.lastAge)
-		dst = appendNumbers(kbin.AppendBool(dst, s.finished), int64(len(s.index)))
-		var prev mark
-		for _, m := range s.index {
-			dst, prev = appendNumbers(dst, m.at-prev.at, int64(m.offset-prev.offset), m.maxBefore-prev.maxBefore), m
-		}
+		dst = appendSegment(dst, s)
+	}
+	return dst
+}
+
+func appendSegment(dst []byte, s *segment) []byte {
+	dst = appendNumbers(dst, int64(s.base), int64(s.generation), s.size, s.synced, s.maxTimestamp, s.firstAge, s.lastAge, int64(s.sum))
+	dst = appendNumbers(kbin.AppendBool(kbin.AppendBool(dst, s.finished), s.overlong), int64(len(s.index)))
+	var prev mark
+	for _, m := range s.index {
+		dst, prev = appendNumbers(dst, m.at-prev.at, int64(m.offset-prev.offset), m.maxBefore-prev.maxBefore, int64(m.sumBefore-prev.sumBefore)), m
+	}
+	dst = appendNumbers(dst, int64(len(s.epochs)))
+	for _, e := range s.epochs {
+		dst = appendNumbers(dst, int64(e.from), int64(e.term))
 	}
 	return dst
 }
@@ -126,7 +140,7 @@ func (r *recordReader) count() int { return int(min(max(r.Varlong(), 0), int64(l
 func parseRecords(payload []byte) (records []record, sum uint32, ok bool) {
 	for r := (recordReader{kbin.Reader{Src: payload}}); len(r.Src) > 0; {
 		start, unsummed := r.Src, 0
-		rec := record{kind: kind(r.Int8()), handle: r.Uvarint()}
+		rec := record{kind: kind(r.Int8()), prefix: prefix{r.Uvarint(), id.Index(r.Varlong())}}
 		sound := true
 		switch rec.kind {
 		case kindState:
@@ -161,22 +175,14 @@ func (r *recordReader) state(rec *record) (sound bool) {
 		l.segments = []*segment{{log: l, gone: true}}
 		return true
 	}
-	l.progress.Term, l.progress.Vote = id.Term(r.Varlong()), id.Node(r.Varlong())
-	l.progress.Last, l.next = id.Index(r.Varlong()), id.Offset(r.Varlong())
+	l.hard.Term, l.hard.Vote = id.Term(r.Varlong()), id.Node(r.Varlong())
+	l.next, l.sparse = id.Offset(r.Varlong()), id.Offset(r.Varlong())
 	for range r.count() {
 		l.cleanings = append(l.cleanings, cleaning{below: id.Offset(r.Varlong()), at: r.Varlong()})
 	}
 	rec.data = r.bytes()
 	for range r.count() {
-		s := newSegment(l, id.Offset(r.Varlong()))
-		s.generation, s.size, s.synced = int32(r.Varlong()), r.Varlong(), r.Varlong()
-		s.maxTimestamp, s.firstAge, s.lastAge, s.finished = r.Varlong(), r.Varlong(), r.Varlong(), r.Bool()
-		var m mark
-		for range r.count() {
-			m = mark{at: m.at + r.Varlong(), offset: m.offset + id.Offset(r.Varlong()), maxBefore: m.maxBefore + r.Varlong()}
-			s.index = append(s.index, m)
-		}
-		s.sealed, l.segments = true, append(l.segments, s)
+		l.segments = append(l.segments, r.segment(l))
 	}
 	for _, s := range l.segments {
 		rec.tails = append(rec.tails, r.Span(int(s.size-s.synced)))
@@ -186,4 +192,20 @@ func (r *recordReader) state(rec *record) (sound bool) {
 	}
 	l.active().sealed = false
 	return true
+}
+
+func (r *recordReader) segment(l *Log) *segment {
+	s := newSegment(l, id.Offset(r.Varlong()))
+	s.generation, s.size, s.synced = int32(r.Varlong()), r.Varlong(), r.Varlong()
+	s.maxTimestamp, s.firstAge, s.lastAge, s.sum = r.Varlong(), r.Varlong(), r.Varlong(), id.Offset(r.Varlong())
+	s.sealed, s.finished, s.overlong = true, r.Bool(), r.Bool()
+	var m mark
+	for range r.count() {
+		m = mark{m.at + r.Varlong(), m.offset + id.Offset(r.Varlong()), m.maxBefore + r.Varlong(), m.sumBefore + id.Offset(r.Varlong())}
+		s.index = append(s.index, m)
+	}
+	for range r.count() {
+		s.epochs = append(s.epochs, epoch{id.Offset(r.Varlong()), id.Term(r.Varlong())})
+	}
+	return s
 }

@@ -88,9 +88,11 @@ func (r *replayer) apply(rec *record) error {
 	}
 	switch rec.kind {
 	case kindVote:
-		l.progress.HardState = rec.vote
+		l.hard = rec.vote
 	case kindControl:
-		return l.accountControl(rec.data)
+		if err := l.machine.Control(rec.data); err != nil {
+			return err
+		}
 	case kindInline:
 		runs := l.runs[l.appendTo(rec.base)]
 		runs[len(runs)-1].add(rec.data)
@@ -108,6 +110,7 @@ func (r *replayer) apply(rec *record) error {
 		}
 	case kindState:
 	}
+	l.machine.Commit(rec.commit)
 	return nil
 }
 
@@ -214,20 +217,27 @@ func (l *recovered) load() {
 	}
 }
 
-// sweep removes the segment files that the log does not name: the replaced, the expired and the never acknowledged.
+// sweep removes the segment files that the log does not need: the replaced, the expired, the truncated and the never
+// acknowledged. It finishes a truncation's cut too.
 func (l *Log) sweep() error {
 	fs, folder := l.store.fs, l.folder(l.journal.dir)
 	names, err := fs.List(folder)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	named := map[string]bool{}
+	needed := map[string]*segment{}
 	for _, s := range l.segments {
-		named[s.name()] = true
+		// A file that holds nothing of its segment may be that of a truncated one of the same name.
+		if s.finished || s.synced > 0 {
+			needed[s.name()] = s
+		}
 	}
 	for _, name := range names {
-		if !named[name] && segmentName.MatchString(name) {
-			err = errors.Join(err, fs.Remove(filepath.Join(folder, name)))
+		switch s, path := needed[name], filepath.Join(folder, name); {
+		case s == nil && segmentName.MatchString(name):
+			err = errors.Join(err, fs.Remove(path))
+		case s != nil && s.overlong:
+			err, s.overlong = errors.Join(err, cutFile(fs, path, s.size)), false
 		}
 	}
 	return err

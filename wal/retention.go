@@ -29,25 +29,26 @@ func (l *Log) endOf(i int) id.Offset {
 	return l.next
 }
 
-// Trim deletes the segments that lie wholly below a committed offset. During a compaction it leaves them for a later call.
+// Trim deletes the segments that lie wholly below a committed offset. During a compaction or a rewrite it leaves them for
+// a later call.
 func (l *Log) Trim(below id.Offset) {
-	if l.cleaning {
+	if l.cleaner != nil || l.rewrite != nil {
 		return
 	}
 	if below >= l.next && l.active().size > 0 {
 		l.roll()
 	}
 	if count := l.segmentOf(below); count > 0 {
-		l.replace(count, nil)
+		l.replace(0, count)
+		l.checkpoint()
 	}
 }
 
-// replace puts finished segments in the place of the first count, whose files go once the journal says so.
-func (l *Log) replace(count int, with []*segment) {
-	for _, s := range l.segments[:count] {
+// replace puts segments in the place of a range of them, whose files go once the next state record says so.
+func (l *Log) replace(from, to int, with ...*segment) {
+	for _, s := range l.segments[from:to] {
 		s.discard()
 		l.garbage = append(l.garbage, s)
 	}
-	l.segments, l.finished, l.hints = slices.Replace(l.segments, 0, count, with...), 0, hints{}
-	l.checkpoint()
+	l.segments, l.finished, l.hints = slices.Replace(l.segments, from, to, with...), 0, hints{}
 }

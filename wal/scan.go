@@ -2,7 +2,6 @@ package wal
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -10,9 +9,6 @@ import (
 	"millrace/shard/mem"
 	"millrace/wal/disk"
 )
-
-// ErrDamaged means that something which was on stable storage no longer reads as it was written.
-var ErrDamaged = errors.New("the log is damaged")
 
 // scanned is what the files hold of one journal of the last run.
 type scanned struct {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"sort"
 	"time"
 
 	"millrace/shard/id"
@@ -14,14 +15,22 @@ import (
 )
 
 // indexInterval is the least distance between two entries of a segment's index. It is sparse enough for the indexes of
-// a terabyte to stay in 24 MB of memory, and dense enough that a seek reads no more than a fetch does.
+// a terabyte to stay in 32 MB of memory, and dense enough that a seek reads no more than a fetch does.
 const indexInterval = 1 << 20
 
-// mark is an entry of the index: a batch's position and base offset, and the latest timestamp before it in the segment.
+// mark is an entry of the index: a batch's position and base offset, and the latest timestamp and the sum of the base
+// offsets before it in the segment.
 type mark struct {
 	at        int64
 	offset    id.Offset
 	maxBefore int64
+	sumBefore id.Offset
+}
+
+// epoch is a run of a segment's batches that have one leader epoch.
+type epoch struct {
+	from id.Offset
+	term id.Term
 }
 
 // outline is what a state record says of a segment.
@@ -33,6 +42,9 @@ type outline struct {
 	// The earliest and the latest time by which the segment ages: see ageOf.
 	firstAge, lastAge int64
 	index             []mark
+	// No batch's CRC covers its base offset or its epoch, so these two stand in for one.
+	sum    id.Offset // of the base offsets, wrapping around
+	epochs []epoch
 }
 
 // segment is one file of a log. Its positions are ordered: synced <= written <= issued, and logged <= size.
@@ -48,6 +60,7 @@ type segment struct {
 	goal     int64  // write up to here, however little that is
 	sealed   bool
 	finished bool // sealed, cut to its size and synced
+	overlong bool // finished, but its file may still hold what a truncation cut off
 	gone     bool // no longer part of the log
 	queued   bool // waiting for its turn to write in the background
 	writes   []*write
@@ -61,7 +74,8 @@ type segment struct {
 	allocatedAt time.Time
 	users       int // operations on the file
 	working     bool
-	inLine      bool // for a descriptor
+	afterWork   func() // the removal that waits for that work
+	inLine      bool   // for a descriptor
 	byUse       *list.Element
 	blocks      map[int64]*cached
 	unopened    []*cached // reads that wait for the file
@@ -69,6 +83,12 @@ type segment struct {
 
 func newSegment(l *Log, base id.Offset) *segment {
 	return &segment{log: l, outline: outline{base: base, maxTimestamp: -1}}
+}
+
+// finishedSegment returns a segment whose file is complete.
+func finishedSegment(l *Log, o outline) *segment {
+	return &segment{outline: o, log: l, sealed: true, finished: true,
+		logged: o.size, issued: o.size, written: o.size, synced: o.size, allocated: o.size}
 }
 
 var segmentName = regexp.MustCompile(`^\d{20}(\.\d+)?\.log$`)
@@ -99,10 +119,22 @@ func (o *outline) account(header batch.Batch, now int64) {
 		lastMark = o.index[len(o.index)-1].at
 	}
 	if o.size-lastMark >= indexInterval {
-		o.index = append(o.index, mark{at: o.size, offset: header.BaseOffset(), maxBefore: o.maxTimestamp})
+		o.index = append(o.index, mark{at: o.size, offset: header.BaseOffset(), maxBefore: o.maxTimestamp, sumBefore: o.sum})
 	}
+	if last := len(o.epochs) - 1; last < 0 || o.epochs[last].term != header.LeaderEpoch() {
+		o.epochs = append(o.epochs, epoch{header.BaseOffset(), header.LeaderEpoch()})
+	}
+	o.sum += header.BaseOffset()
 	o.size += int64(header.Size())
 	o.maxTimestamp, o.lastAge = max(o.maxTimestamp, header.MaxTimestamp()), max(o.lastAge, age)
+}
+
+// markFor returns the last entry of the index at or before an offset, or one for the segment's start.
+func (o *outline) markFor(offset id.Offset) mark {
+	if i := sort.Search(len(o.index), func(i int) bool { return o.index[i].offset > offset }); i > 0 {
+		return o.index[i-1]
+	}
+	return mark{offset: o.base, maxBefore: -1}
 }
 
 // endRun notes that the journal need not name the bytes appended so far, as it has done so or never will.
@@ -136,6 +168,10 @@ func (s *segment) work(do func() error, done func(error)) {
 		s.working = false
 		l.jobs--
 		done(err)
+		if after := s.afterWork; after != nil {
+			s.afterWork = nil
+			after()
+		}
 		s.resume()
 	})
 }

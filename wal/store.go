@@ -1,5 +1,5 @@
-// Package wal owns the logs on local disk: segments, the journal that makes them durable, recovery, reads, retention and
-// compaction.
+// Package wal owns the logs on local disk: segments, the journal that makes them durable, recovery, reads, truncation,
+// retention, compaction and the checks for damage.
 //
 // Open recovers the log directories and returns one Store for each shard. From then on only that shard may call the
 // Store and its Logs, and nothing blocks: I/O goes to the shard's disk.Queue and disk.Runner.
@@ -45,6 +45,7 @@ type Store struct {
 	journals []*journal
 	logs     []*Log
 	failed   bool
+	draining bool
 	busy     int // operations and jobs under way
 
 	tails       tails
@@ -84,11 +85,37 @@ func (s *Store) Stuck() (logs []*Log) {
 	return logs
 }
 
+// Probe has each journal that was idle since the last Tick write a frame, so that Stalled can tell of a disk that hangs.
+func (s *Store) Probe() {
+	for _, j := range s.journals {
+		j.mustVouch = j.mustVouch || len(j.inFlight) == 0 && j.durable == j.lastTick
+	}
+}
+
+// Stalled returns for how many Ticks in a row some journal has had a frame to write, with none becoming durable.
+func (s *Store) Stalled() (ticks int) {
+	for _, j := range s.journals {
+		ticks = max(ticks, j.stalled)
+	}
+	return ticks
+}
+
+// Congested reports whether appends to some log should wait for the disk. A lack of space, which waiting may never
+// cure, does not count.
+func (s *Store) Congested() bool {
+	return s.tails.congested(len(s.logs)) && !s.short() ||
+		slices.ContainsFunc(s.journals, func(j *journal) bool { return j.congested() && !j.space.full() })
+}
+
+func (s *Store) short() bool {
+	return slices.ContainsFunc(s.journals, func(j *journal) bool { return j.space.short })
+}
+
 // Create starts an empty log, in the directory where the shard has the fewest. Batches may be appended only once
 // something of it has been reported durable.
 func (s *Store) Create(partition id.Partition, topic string, machine Machine) *Log {
 	j := slices.MinFunc(s.journals, func(a, b *journal) int { return a.logs - b.logs })
-	l := &Log{partition: partition, topic: topic, machine: machine, progress: raftlite.Progress{HardState: raftlite.Fresh}}
+	l := &Log{partition: partition, topic: topic, machine: machine, hard: raftlite.Fresh}
 	l.segments = []*segment{newSegment(l, 0)}
 	s.adopt(l, j)
 	l.checkpoint()
@@ -135,12 +162,13 @@ func (s *Store) Drain() {
 	for _, j := range s.journals {
 		j.retireBelow = j.next
 	}
+	s.draining = true
 	s.cancelCleaning()
 }
 
 func (s *Store) cancelCleaning() {
 	for _, l := range s.logs {
-		l.cancelled.Store(true)
+		l.abandonCleaning()
 	}
 }
 

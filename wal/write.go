@@ -39,6 +39,11 @@ func (l *Log) advance() {
 	for l.finished < len(l.segments) && l.segments[l.finished].finished {
 		l.finished++
 	}
+	if r := l.rewrite; r != nil && r.proceed != nil && l.finished >= r.awaited {
+		proceed := r.proceed
+		r.proceed = nil
+		proceed()
+	}
 	settled := true
 	for _, s := range l.segments[l.finished:] {
 		if !s.finished && !s.gone {
@@ -140,7 +145,8 @@ func (s *segment) prepare(size int64) {
 		if s.file == nil {
 			s.opened(f)
 		}
-		if j.check(err, path, s.log.advance) {
+		// A segment may have gone because its file is lost.
+		if !s.gone && j.check(err, path, s.log.advance) {
 			s.allocated = size
 		}
 	})

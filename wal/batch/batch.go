@@ -79,6 +79,12 @@ func (b Batch) Size() int { return prefixSize + int(b.int32At(atLength)) }
 // LeaderEpoch is the term in which the batch was appended.
 func (b Batch) LeaderEpoch() id.Term { return id.Term(b.int32At(atLeaderEpoch)) }
 
+// CRC is the checksum that the header gives for the bytes from CheckedFrom on.
+func (b Batch) CRC() uint32 { return uint32(b.int32At(atCRC)) }
+
+// HasMagic reports whether the header is of the one version in use.
+func (b Batch) HasMagic() bool { return b[atMagic] == magic }
+
 // MaxTimestamp is the latest timestamp of the records as they were appended, or -1 if none has one.
 func (b Batch) MaxTimestamp() int64 { return b.int64At(atMaxTimestamp) }
 

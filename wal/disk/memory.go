@@ -64,6 +64,32 @@ func (m *Memory) Resize(capacity int64) {
 	m.capacity = capacity
 }
 
+// FlipBit inverts one bit, from 0 to 7, of a file's byte, as a failing medium would: at once, for good, and without
+// counting as an operation.
+func (m *Memory) FlipBit(path string, at int64, bit int) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	n := m.find(path)
+	if n == nil {
+		return &os.PathError{Op: "flip", Path: path, Err: syscall.ENOENT}
+	}
+	if at < 0 || at >= n.size {
+		return fmt.Errorf("%s has %d bytes, and so no byte %d", path, n.size, at)
+	}
+	m.apply(n, func(im *image, _ func() fate) {
+		page := new([mem.Page]byte)
+		if old := im.pages[mem.RoundDown(at)]; old != nil {
+			*page = *old
+		}
+		page[at%mem.Page] ^= 1 << bit
+		im.pages[mem.RoundDown(at)] = page
+	})
+	if m.power != nil {
+		n.pending[len(n.pending)-1].flushed = true
+	}
+	return nil
+}
+
 // step runs one operation on path's parent directory and last name.
 func (m *Memory) step(op, path string, do func(dir *inode, name string) error) error {
 	return m.guarded(func() error {
