@@ -4,7 +4,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -20,13 +19,16 @@ type edit = kmsg.IncrementalAlterConfigsRequestResourceConfig
 // alteration is the edits to one resource.
 type alteration = kmsg.IncrementalAlterConfigsRequestResource
 
+// outcome is the answer to an alteration.
+type outcome = kmsg.IncrementalAlterConfigsResponseResource
+
 type resource struct {
 	kind kmsg.ConfigResourceType
 	name string
 }
 
-// AlterConfigs decides on an AlterConfigs request, versions 0 to 2, which replaces all of a resource's overrides.
-func (c *Controller) AlterConfigs(req *kmsg.AlterConfigsRequest) (*kmsg.AlterConfigsResponse, []batch.Record) {
+// alterConfigs decides on an AlterConfigs request, versions 0 to 2, which replaces all of a resource's overrides.
+func (c *Controller) alterConfigs(req *kmsg.AlterConfigsRequest) (*kmsg.AlterConfigsResponse, []batch.Record) {
 	alterations := make([]alteration, len(req.Resources))
 	for i, r := range req.Resources {
 		alterations[i] = alteration{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
@@ -42,13 +44,13 @@ func (c *Controller) AlterConfigs(req *kmsg.AlterConfigsRequest) (*kmsg.AlterCon
 	return resp, unlessDry(req.ValidateOnly, records)
 }
 
-// IncrementalAlterConfigs decides on an IncrementalAlterConfigs request, versions 0 and 1.
-func (c *Controller) IncrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest) (*kmsg.IncrementalAlterConfigsResponse, []batch.Record) {
+// incrementalAlterConfigs decides on an IncrementalAlterConfigs request, versions 0 and 1.
+func (c *Controller) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest) (*kmsg.IncrementalAlterConfigsResponse, []batch.Record) {
 	answers, records := c.alterAll(req.Resources, false)
 	return &kmsg.IncrementalAlterConfigsResponse{Version: req.Version, Resources: answers}, unlessDry(req.ValidateOnly, records)
 }
 
-func (c *Controller) alterAll(all []alteration, replace bool) (answers []kmsg.IncrementalAlterConfigsResponseResource, records []batch.Record) {
+func (c *Controller) alterAll(all []alteration, replace bool) (answers []outcome, records []batch.Record) {
 	times := tally(all, func(a alteration) resource { return resource{a.ResourceType, a.ResourceName} })
 	for _, a := range all {
 		var change batch.Record
@@ -67,11 +69,15 @@ func (c *Controller) alterAll(all []alteration, replace bool) (answers []kmsg.In
 		if why == nil {
 			records = append(records, change)
 		}
-		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: a.ResourceType, ResourceName: a.ResourceName}
-		answer.ErrorCode, answer.ErrorMessage = why.wire()
-		answers = append(answers, answer)
+		answers = append(answers, altered(resource{a.ResourceType, a.ResourceName}, why))
 	}
 	return answers, records
+}
+
+func altered(r resource, why *refusal) outcome {
+	answer := outcome{ResourceType: r.kind, ResourceName: r.name}
+	answer.ErrorCode, answer.ErrorMessage = why.wire()
+	return answer
 }
 
 func checkEdits(edits []edit) *refusal {
@@ -108,7 +114,7 @@ func (c *Controller) alterTopic(a alteration, replace bool) (batch.Record, *refu
 	case t == nil:
 		return batch.Record{}, unknownTopic(a.ResourceName)
 	}
-	return topicRecord(t.id, t.name, len(t.partitions), overrides), nil
+	return t.record(overrides, nil), nil
 }
 
 // editTopic returns a topic's overrides after the edits.
@@ -124,8 +130,9 @@ func (c *Controller) editTopic(before config.Values, edits []edit) (config.Value
 }
 
 func (c *Controller) alterBroker(a alteration, replace bool) (batch.Record, *refusal) {
-	if why := checkBrokerName(c.cfg, a.ResourceName); why != nil {
-		return batch.Record{}, why
+	node, isNode := parseNode(a.ResourceName)
+	if _, registered := c.nodes[node]; a.ResourceName != "" && (!isNode || !registered) {
+		return batch.Record{}, refuse(kerr.InvalidRequest, "Unexpected broker id: expected a registered node's or an empty string, but received %s", a.ResourceName)
 	}
 	var fixed []string
 	for _, e := range a.Configs {
@@ -136,10 +143,11 @@ func (c *Controller) alterBroker(a alteration, replace bool) (batch.Record, *ref
 	if fixed != nil {
 		return batch.Record{}, refuse(kerr.InvalidRequest, "Cannot update these configs dynamically: %v. Only the defaults for topics can be.", fixed)
 	}
-	layers, key := c.defaults, brokerPrefix
+	layers, key := c.layers(nil), brokerPrefix
 	layer := &layers.Cluster
-	if a.ResourceName != "" {
-		layer, key = &layers.Node, brokerPrefix+nodeName(c.cfg)
+	if isNode {
+		layers.Node = c.byNode[node]
+		layer, key = &layers.Node, brokerPrefix+nodeName(node)
 	}
 	if replace {
 		*layer = nil
@@ -152,14 +160,6 @@ func (c *Controller) alterBroker(a alteration, replace bool) (batch.Record, *ref
 		return batch.Record{}, refuse(kerr.InvalidRequest, "%v", err)
 	}
 	return record(key, stored{Configs: *layer}), nil
-}
-
-// checkBrokerName allows this node's id, and "", which stands for every node.
-func checkBrokerName(cfg *config.Broker, name string) *refusal {
-	if node, err := strconv.Atoi(name); name != "" && (err != nil || node != int(cfg.NodeID)) {
-		return refuse(kerr.InvalidRequest, "Unexpected broker id: expected %d or an empty string, but received %s", cfg.NodeID, name)
-	}
-	return nil
 }
 
 // applyEdits returns the values after the edits. Kafka's code for a bad value depends on the kind of resource.

@@ -7,8 +7,8 @@ import (
 	"millrace/wal/batch"
 )
 
-// CreatePartitions decides on a CreatePartitions request, versions 0 to 3.
-func (c *Controller) CreatePartitions(req *kmsg.CreatePartitionsRequest) (*kmsg.CreatePartitionsResponse, []batch.Record) {
+// createPartitions decides on a CreatePartitions request, versions 0 to 3.
+func (c *Controller) createPartitions(req *kmsg.CreatePartitionsRequest) (*kmsg.CreatePartitionsResponse, []batch.Record) {
 	resp := &kmsg.CreatePartitionsResponse{Version: req.Version}
 	answer := func(name string, why *refusal) {
 		code, message := why.wire()
@@ -27,15 +27,15 @@ func (c *Controller) CreatePartitions(req *kmsg.CreatePartitionsRequest) (*kmsg.
 			total += max(int(want.Count)-len(t.partitions), 0)
 		}
 	}
-	var p plan
+	p := c.newPlan()
 	for _, t := range wanted {
 		why := checkRequestSize(total)
 		if why == nil {
-			why = c.addPartitions(&p, t)
+			why = c.addPartitions(p, t)
 		}
 		answer(t.Topic, why)
 	}
-	return resp, unlessDry(req.ValidateOnly, p.records)
+	return resp, unlessDry(req.ValidateOnly, p.finish())
 }
 
 func (c *Controller) addPartitions(p *plan, want kmsg.CreatePartitionsRequestTopic) *refusal {
@@ -51,14 +51,16 @@ func (c *Controller) addPartitions(p *plan, want kmsg.CreatePartitionsRequestTop
 	if want.Assignment != nil && len(want.Assignment) != added {
 		return refuse(kerr.InvalidReplicaAssignment, "The request adds %d partition(s), but has %d assignment(s).", added, len(want.Assignment))
 	}
+	if want.Count > MaxPartitions {
+		return refuse(kerr.PolicyViolation, "A topic may have at most %d partitions.", MaxPartitions)
+	}
+	var manual [][]int32
 	for _, a := range want.Assignment {
-		if why := c.checkReplicas(a.Replicas); why != nil {
-			return why
-		}
+		manual = append(manual, a.Replicas)
 	}
-	if why := c.grow(p, added); why != nil {
-		return why
+	placed, why := p.place(t, added, t.factor(), manual)
+	if why == nil {
+		p.records = append(p.records, t.record(t.overrides, placed))
 	}
-	p.records = append(p.records, topicRecord(t.id, t.name, int(want.Count), t.overrides))
-	return nil
+	return why
 }

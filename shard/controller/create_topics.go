@@ -15,25 +15,6 @@ import (
 	"millrace/wal/batch"
 )
 
-// metadataTopic is the name that Kafka keeps for its controller's log.
-const metadataTopic = "__cluster_metadata"
-
-// plan is the records of one decision so far, and the partitions that they add.
-type plan struct {
-	records []batch.Record
-	added   int
-}
-
-// grow counts n more partitions, if the node has room for them.
-func (c *Controller) grow(p *plan, n int) *refusal {
-	if held := c.partitions + p.added; n > MaxPartitions-held {
-		return refuse(kerr.PolicyViolation, "The node has %d partitions, and %d more would pass its limit of %d. Delete topics, or ask for fewer.",
-			held, n, MaxPartitions)
-	}
-	p.added += n
-	return nil
-}
-
 func checkRequestSize(partitions int) *refusal {
 	if partitions > maxRequestPartitions {
 		return refuse(kerr.PolicyViolation, "Excessively large number of partitions per request: %d, and the limit is %d. Add them in steps.",
@@ -42,15 +23,10 @@ func checkRequestSize(partitions int) *refusal {
 	return nil
 }
 
-// CreateTopics decides on a CreateTopics request, versions 0 to 7.
-func (c *Controller) CreateTopics(req *kmsg.CreateTopicsRequest) (*kmsg.CreateTopicsResponse, []batch.Record) {
+// createTopics decides on a CreateTopics request, versions 0 to 7.
+func (c *Controller) createTopics(req *kmsg.CreateTopicsRequest) (*kmsg.CreateTopicsResponse, []batch.Record) {
 	resp := &kmsg.CreateTopicsResponse{Version: req.Version}
-	fail := func(name string, why *refusal) {
-		answer := kmsg.NewCreateTopicsResponseTopic()
-		answer.Topic, answer.Configs = name, []kmsg.CreateTopicsResponseTopicConfig{}
-		answer.ErrorCode, answer.ErrorMessage = why.wire()
-		resp.Topics = append(resp.Topics, answer)
-	}
+	fail := func(name string, why *refusal) { resp.Topics = append(resp.Topics, notCreated(name, why)) }
 	wanted, repeated := splitRepeats(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
 	total := 0
 	for _, t := range wanted {
@@ -62,9 +38,9 @@ func (c *Controller) CreateTopics(req *kmsg.CreateTopicsRequest) (*kmsg.CreateTo
 		}
 		return resp, nil
 	}
-	var p plan
+	p := c.newPlan()
 	for _, t := range wanted {
-		topicID, overrides, why := c.create(&p, t)
+		topicID, overrides, why := c.create(p, t)
 		if why != nil {
 			fail(t.Topic, why)
 			continue
@@ -73,43 +49,53 @@ func (c *Controller) CreateTopics(req *kmsg.CreateTopicsRequest) (*kmsg.CreateTo
 			Topic:             t.Topic,
 			TopicID:           topicID,
 			NumPartitions:     int32(c.partitionCount(t)),
-			ReplicationFactor: int16(len(c.replicas)),
+			ReplicationFactor: int16(c.replicationFactor(t)),
 			Configs:           createdConfigs(c.layers(overrides), requested(t)),
 		})
 	}
 	for _, t := range repeated {
 		fail(t.Topic, refuse(kerr.InvalidRequest, "Duplicate topic name."))
 	}
-	return resp, unlessDry(req.ValidateOnly, p.records)
+	return resp, unlessDry(req.ValidateOnly, p.finish())
 }
 
-// AutoCreate decides to create topics with the default settings. A topic that exists by now gets code 0.
-// Whether auto.create.topics.enable allows it is for the caller to judge.
-func (c *Controller) AutoCreate(names []string) (codes []int16, records []batch.Record) {
-	var p plan
+func notCreated(name string, why *refusal) kmsg.CreateTopicsResponseTopic {
+	answer := kmsg.NewCreateTopicsResponseTopic()
+	answer.Topic, answer.Configs = name, []kmsg.CreateTopicsResponseTopicConfig{}
+	answer.ErrorCode, answer.ErrorMessage = why.wire()
+	return answer
+}
+
+// autoCreate decides to create topics with the default settings. A topic that exists by now gets code 0.
+func (c *Controller) autoCreate(names []string) (codes []int16, records []batch.Record) {
+	p := c.newPlan()
 	decided := map[string]int16{}
 	for _, name := range names {
 		if _, done := decided[name]; !done && c.byName[name] == nil {
 			t := c.defaultTopic(name)
 			why := checkRequestSize(p.added + c.partitionCount(t))
 			if why == nil {
-				_, _, why = c.create(&p, t)
+				_, _, why = c.create(p, t)
 			}
 			decided[name], _ = why.wire()
 		}
 		codes = append(codes, decided[name])
 	}
-	return codes, p.records
+	return codes, p.finish()
 }
 
 func (c *Controller) defaultTopic(name string) kmsg.CreateTopicsRequestTopic {
 	if name != meta.OffsetsTopic {
 		return kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
 	}
+	factor := c.layers(nil).BrokerNumber("offsets.topic.replication.factor")
+	if c.cfg.Alone() && len(c.nodes) == 1 {
+		factor = 1 // a lone node would wait for ever for the brokers that a cluster's file asks for
+	}
 	return kmsg.CreateTopicsRequestTopic{
 		Topic:             name,
 		NumPartitions:     c.cfg.OffsetsTopicPartitions,
-		ReplicationFactor: int16(len(c.replicas)),
+		ReplicationFactor: int16(factor),
 		Configs: []kmsg.CreateTopicsRequestTopicConfig{
 			{Name: "cleanup.policy", Value: new("compact")},
 			{Name: "compression.type", Value: new("producer")},
@@ -128,6 +114,16 @@ func (c *Controller) partitionCount(t kmsg.CreateTopicsRequestTopic) int {
 	return int(t.NumPartitions)
 }
 
+func (c *Controller) replicationFactor(t kmsg.CreateTopicsRequestTopic) int {
+	switch {
+	case len(t.ReplicaAssignment) > 0:
+		return len(t.ReplicaAssignment[0].Replicas)
+	case t.ReplicationFactor == -1:
+		return c.layers(nil).BrokerNumber("default.replication.factor")
+	}
+	return int(t.ReplicationFactor)
+}
+
 // create adds a topic to the plan. It checks in Kafka's order, which decides the code when several things are wrong.
 func (c *Controller) create(p *plan, t kmsg.CreateTopicsRequestTopic) (id.UUID, config.Values, *refusal) {
 	if why := c.checkNewName(t.Topic); why != nil {
@@ -139,22 +135,25 @@ func (c *Controller) create(p *plan, t kmsg.CreateTopicsRequestTopic) (id.UUID, 
 		edits = append(edits, edit{Name: name, Value: last[name]})
 	}
 	overrides, why := c.editTopic(nil, edits)
-	if why == nil {
-		why = c.checkPlacement(t)
-	}
-	if why == nil {
-		why = c.grow(p, c.partitionCount(t))
-	}
 	if why != nil {
 		return id.UUID{}, nil, why
 	}
-	topicID := id.NewUUID(c.rand)
-	p.records = append(p.records, topicRecord(topicID, t.Topic, c.partitionCount(t), overrides))
-	return topicID, overrides, nil
+	manual, why := c.checkPlacement(t)
+	if why != nil {
+		return id.UUID{}, nil, why
+	}
+	created := &topic{id: p.drawID(), name: t.Topic}
+	placed, why := p.place(created, c.partitionCount(t), c.replicationFactor(t), manual)
+	if why != nil {
+		return id.UUID{}, nil, why
+	}
+	p.serial++
+	p.records = append(p.records, created.record(overrides, placed))
+	return created.id, overrides, nil
 }
 
 func (c *Controller) checkNewName(name string) *refusal {
-	if name == metadataTopic {
+	if name == meta.ControlTopic {
 		return refuse(kerr.InvalidRequest, "Creation of internal topic %s is prohibited.", name)
 	}
 	if why := checkTopicName(name); why != nil {
@@ -169,50 +168,32 @@ func (c *Controller) checkNewName(name string) *refusal {
 	return nil
 }
 
-func (c *Controller) checkPlacement(t kmsg.CreateTopicsRequestTopic) *refusal {
-	if len(t.ReplicaAssignment) > 0 {
-		return c.checkAssignment(t)
-	}
-	factor := int(t.ReplicationFactor)
-	if factor == -1 {
-		factor = c.cfg.DefaultReplicationFactor
-	}
+// checkPlacement returns the replicas that the request gives each partition, or nil if it leaves them to us.
+func (c *Controller) checkPlacement(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal) {
 	switch {
-	case factor < 1:
-		return refuse(kerr.InvalidReplicationFactor, "Replication factor must be larger than 0, or -1 to use the default value.")
+	case len(t.ReplicaAssignment) > 0:
+		return assignment(t)
+	case c.replicationFactor(t) < 1:
+		return nil, refuse(kerr.InvalidReplicationFactor, "Replication factor must be larger than 0, or -1 to use the default value.")
 	case c.partitionCount(t) < 1:
-		return refuse(kerr.InvalidPartitions, "Number of partitions must be larger than 0, or -1 to use the default value.")
-	case factor > len(c.replicas):
-		return refuse(kerr.InvalidReplicationFactor, "The replication factor of %d cannot be reached, because only %d broker is registered.",
-			factor, len(c.replicas))
+		return nil, refuse(kerr.InvalidPartitions, "Number of partitions must be larger than 0, or -1 to use the default value.")
 	}
-	return nil
+	return nil, nil
 }
 
-func (c *Controller) checkAssignment(t kmsg.CreateTopicsRequestTopic) *refusal {
+func assignment(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal) {
 	if t.ReplicationFactor != -1 || t.NumPartitions != -1 {
-		return refuse(kerr.InvalidRequest, "With a manual partition assignment, the replication factor and the number of partitions must both be -1.")
+		return nil, refuse(kerr.InvalidRequest, "With a manual partition assignment, the replication factor and the number of partitions must both be -1.")
 	}
-	seen := make([]bool, len(t.ReplicaAssignment))
+	manual, seen := make([][]int32, len(t.ReplicaAssignment)), make([]bool, len(t.ReplicaAssignment))
 	for _, a := range t.ReplicaAssignment {
 		if a.Partition < 0 || int(a.Partition) >= len(seen) || seen[a.Partition] {
-			return refuse(kerr.InvalidReplicaAssignment, "The assignment must have each partition from 0 to %d once, and partition %d does not fit that.",
+			return nil, refuse(kerr.InvalidReplicaAssignment, "The assignment must have each partition from 0 to %d once, and partition %d does not fit that.",
 				len(seen)-1, a.Partition)
 		}
-		seen[a.Partition] = true
-		if why := c.checkReplicas(a.Replicas); why != nil {
-			return why
-		}
+		manual[a.Partition], seen[a.Partition] = a.Replicas, true
 	}
-	return nil
-}
-
-func (c *Controller) checkReplicas(replicas []int32) *refusal {
-	if len(replicas) != 1 || id.Node(replicas[0]) != c.cfg.NodeID {
-		return refuse(kerr.InvalidReplicaAssignment, "A partition is assigned to brokers %v. It must be assigned once to broker %d, the only one registered.",
-			replicas, c.cfg.NodeID)
-	}
-	return nil
+	return manual, nil
 }
 
 // requested returns a new topic's settings as the request spells them. The last of two equal keys wins.

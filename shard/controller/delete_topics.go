@@ -15,17 +15,19 @@ type target struct {
 	id    id.UUID
 }
 
-// DeleteTopics decides on a DeleteTopics request, versions 0 to 6.
-func (c *Controller) DeleteTopics(req *kmsg.DeleteTopicsRequest) (*kmsg.DeleteTopicsResponse, []batch.Record) {
-	resp := &kmsg.DeleteTopicsResponse{Version: req.Version}
-	answer := func(t target, why *refusal) {
-		item := kmsg.DeleteTopicsResponseTopic{TopicID: t.id}
-		if t.named {
-			item.Topic = &t.name
-		}
-		item.ErrorCode, item.ErrorMessage = why.wire()
-		resp.Topics = append(resp.Topics, item)
+func (t target) answer(why *refusal) kmsg.DeleteTopicsResponseTopic {
+	item := kmsg.DeleteTopicsResponseTopic{TopicID: t.id}
+	if t.named {
+		item.Topic = &t.name
 	}
+	item.ErrorCode, item.ErrorMessage = why.wire()
+	return item
+}
+
+// deleteTopics decides on a DeleteTopics request, versions 0 to 6.
+func (c *Controller) deleteTopics(req *kmsg.DeleteTopicsRequest) (*kmsg.DeleteTopicsResponse, []batch.Record) {
+	resp := &kmsg.DeleteTopicsResponse{Version: req.Version}
+	answer := func(t target, why *refusal) { resp.Topics = append(resp.Topics, t.answer(why)) }
 	var wellFormed []target
 	for _, t := range targets(req) {
 		if why := c.checkTarget(t, req.Version); why != nil {
@@ -58,6 +60,7 @@ func (c *Controller) DeleteTopics(req *kmsg.DeleteTopicsRequest) (*kmsg.DeleteTo
 		default:
 			answer(target{t.name, true, t.id}, nil)
 			records = append(records, record(topicKey(t.id), stored{Deleted: true}))
+			records = append(records, t.grantTombstones()...)
 		}
 	}
 	return resp, records

@@ -78,6 +78,14 @@ func describe(s *meta.Snapshot, cfg *config.Broker, r resource) ([]config.Entry,
 	return nil, refuse(kerr.InvalidRequest, "Unsupported resource type: %d", r.kind)
 }
 
+// checkBrokerName allows this node's id alone, since no other node's file is known here. Clients ask the node itself.
+func checkBrokerName(cfg *config.Broker, name string) *refusal {
+	if node, ok := parseNode(name); !ok || node != cfg.NodeID {
+		return refuse(kerr.InvalidRequest, "Unexpected broker id: expected %d or an empty string, but received %s", cfg.NodeID, name)
+	}
+	return nil
+}
+
 func wireEntry(e config.Entry, readOnly, withSynonyms bool) kmsg.DescribeConfigsResponseResourceConfig {
 	// No secret can be set, so there is no value to hide.
 	out := kmsg.DescribeConfigsResponseResourceConfig{
@@ -99,7 +107,7 @@ func wireEntry(e config.Entry, readOnly, withSynonyms bool) kmsg.DescribeConfigs
 }
 
 // ListConfigResources answers a ListConfigResources request, versions 0 and 1, from a snapshot. Any shard may call it.
-func ListConfigResources(s *meta.Snapshot, cfg *config.Broker, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
+func ListConfigResources(s *meta.Snapshot, _ *config.Broker, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
 	resp := &kmsg.ListConfigResourcesResponse{Version: req.Version}
 	if req.Version == 0 { // lists client metrics subscriptions alone, and there are none
 		return resp
@@ -116,8 +124,13 @@ func ListConfigResources(s *meta.Snapshot, cfg *config.Broker, req *kmsg.ListCon
 			resp.ConfigResources = append(resp.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})
 		}
 	}
-	list(kmsg.ConfigResourceTypeBrokerLogger, nodeName(cfg))
-	list(kmsg.ConfigResourceTypeBroker, nodeName(cfg))
+	for _, kind := range []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeBroker} {
+		for _, n := range s.Nodes {
+			if n.Live && n.IsBroker() {
+				list(kind, nodeName(n.Node))
+			}
+		}
+	}
 	for t := range s.Topics() {
 		list(kmsg.ConfigResourceTypeTopic, t.Name)
 	}

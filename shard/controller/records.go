@@ -17,33 +17,50 @@ import (
 const (
 	formatVersion  = 1
 	topicPrefix    = "topic/"
+	grantPrefix    = "grants/"
+	nodePrefix     = "node/"
 	brokerPrefix   = "broker/"
+	clusterKey     = "cluster"
+	serialsKey     = "topic-serials"
 	producerIDsKey = "producer-ids"
 )
 
-// stored is the value of a record. The package comment says which fields each key uses.
+// stored is the value of a record. docs/formats.md says which fields each key uses.
 type stored struct {
-	Version    int           `json:"v"`
-	Name       string        `json:"name,omitempty"`
-	Partitions int           `json:"partitions,omitempty"`
-	Configs    config.Values `json:"configs,omitempty"`
-	Deleted    bool          `json:"deleted,omitempty"`
-	Next       id.Producer   `json:"next,omitempty"`
+	Version   int           `json:"v"`
+	Name      string        `json:"name,omitempty"`
+	Configs   config.Values `json:"configs,omitempty"`
+	Members   []id.Member   `json:"members,omitempty"`
+	Factor    int           `json:"factor,omitempty"`
+	Placement []byte        `json:"placement,omitempty"`
+	Grants    []storedGrant `json:"grants,omitempty"`
+	Deleted   bool          `json:"deleted,omitempty"`
+	Dropped   []id.Node     `json:"dropped,omitempty"`
+	Node      *meta.Node    `json:"node,omitempty"`
+	Voters    int           `json:"voters,omitempty"`
+	Next      int64         `json:"next,omitempty"`
 }
 
-func topicKey(topicID id.UUID) string { return topicPrefix + topicID.String() }
+// member returns m's place in Members, and adds it if need be.
+func (s *stored) member(m id.Member) int {
+	if i := slices.Index(s.Members, m); i >= 0 {
+		return i
+	}
+	s.Members = append(s.Members, m)
+	return len(s.Members) - 1
+}
 
 func record(key string, value stored) batch.Record {
 	value.Version = formatVersion
-	raw, err := json.Marshal(value)
-	if err != nil {
-		panic(fmt.Sprintf("controller: encoding %s: %v", key, err))
-	}
-	return batch.Record{Key: []byte(key), Value: raw}
+	return batch.Record{Key: []byte(key), Value: appendJSON(nil, value)}
 }
 
-func topicRecord(topicID id.UUID, name string, partitions int, overrides config.Values) batch.Record {
-	return record(topicKey(topicID), stored{Name: name, Partitions: partitions, Configs: overrides})
+func appendJSON[T any](dst []byte, value T) []byte {
+	raw, err := json.Marshal(value)
+	if err != nil {
+		panic(fmt.Sprintf("controller: encoding a %T: %v", value, err))
+	}
+	return append(dst, raw...)
 }
 
 // Apply takes in one committed record; a nil value is a tombstone. After an error the state is as it was.
@@ -64,85 +81,59 @@ func (c *Controller) apply(key string, value []byte) error {
 			return fmt.Errorf("it is in format %d and this build reads format %d: run the build that wrote it", s.Version, formatVersion)
 		}
 	}
-	if text, ok := strings.CutPrefix(key, topicPrefix); ok {
+	_, name, _ := strings.Cut(key, "/")
+	switch strings.TrimSuffix(key, name) {
+	case topicPrefix:
 		var topicID id.UUID
-		if err := topicID.UnmarshalText([]byte(text)); err != nil {
+		if err := topicID.UnmarshalText([]byte(name)); err != nil {
 			return err
 		}
-		if value == nil || s.Deleted {
-			c.dropTopic(topicID, s.Deleted)
-			return nil
+		if value != nil && !s.Deleted {
+			return c.putTopic(topicID, s)
 		}
-		return c.putTopic(topicID, s)
-	}
-	if node, ok := strings.CutPrefix(key, brokerPrefix); ok {
-		return c.putDefaults(node, s.Configs)
-	}
-	if key != producerIDsKey {
+		c.dropTopic(topicID, s)
+	case grantPrefix:
+		return c.putGrants(name, s)
+	case nodePrefix:
+		return c.putNode(name, s.Node)
+	case brokerPrefix:
+		return c.putDefaults(name, s.Configs)
+	case clusterKey:
+		c.voters, c.stale.defaults = s.Voters, true
+	case serialsKey:
+		c.nextSerial = max(c.nextSerial, s.Next)
+	case producerIDsKey:
+		c.nextProducer = max(c.nextProducer, id.Producer(s.Next))
+	default:
 		return errors.New("this build does not know the key: run the build that wrote it")
 	}
-	c.nextID = max(c.nextID, s.Next)
 	return nil
 }
 
-func (c *Controller) putTopic(topicID id.UUID, s stored) error {
-	if err := errors.Join(meta.ValidTopicName(s.Name), checkStored(config.TopicKeys, s.Configs)); err != nil {
-		return err
+func (c *Controller) putNode(name string, n *meta.Node) error {
+	if n == nil || name != nodeName(n.Node) {
+		return errors.New("its value is not that of the node which its key names")
 	}
-	t := c.byID[topicID]
-	if t != c.byName[s.Name] {
-		return fmt.Errorf("the name %s and the id belong to different topics", s.Name)
+	if n.Shards != c.nodes[n.Node].Shards {
+		c.loads = nil
 	}
-	if s.Partitions < 1 || s.Partitions > MaxPartitions || t != nil && s.Partitions < len(t.partitions) {
-		return fmt.Errorf("topic %s cannot have %d partitions", s.Name, s.Partitions)
-	}
-	if t == nil {
-		t = &topic{id: topicID, name: s.Name}
-		c.byID[topicID], c.byName[t.name] = t, t
-		c.lookalikes[flatten(t.name)] = append(c.lookalikes[flatten(t.name)], t.name)
-	}
-	added := s.Partitions - len(t.partitions)
-	leaderless := meta.Partition{Leader: id.NoNode, Epoch: id.NoTerm, Replicas: c.replicas}
-	t.partitions = append(t.partitions, slices.Repeat([]meta.Partition{leaderless}, added)...)
-	t.overrides = s.Configs
-	c.partitions += added
-	c.stale[topicID] = true
+	c.nodes[n.Node], c.stale.nodes, c.stale.defaults = *n, true, true
 	return nil
 }
 
-// dropTopic removes a topic, and lists it as deleted if the shards have yet to drop it.
-func (c *Controller) dropTopic(topicID id.UUID, pending bool) {
-	if c.staleDeleted = true; pending {
-		c.deleted[topicID] = true
-	} else {
-		delete(c.deleted, topicID)
-	}
-	t := c.byID[topicID]
-	if t == nil {
-		return
-	}
-	delete(c.byID, topicID)
-	delete(c.byName, t.name)
-	flat := flatten(t.name)
-	c.lookalikes[flat] = slices.DeleteFunc(c.lookalikes[flat], func(name string) bool { return name == t.name })
-	if len(c.lookalikes[flat]) == 0 {
-		delete(c.lookalikes, flat)
-	}
-	c.partitions -= len(t.partitions)
-	c.stale[topicID] = true
-}
-
-func (c *Controller) putDefaults(node string, values config.Values) error {
+func (c *Controller) putDefaults(name string, values config.Values) error {
 	if err := checkStored(config.BrokerKeys, values); err != nil {
 		return err
 	}
-	switch node {
-	case "":
-		c.defaults.Cluster = values
-	case nodeName(c.cfg):
-		c.defaults.Node = values
+	switch node, ok := parseNode(name); {
+	case name == "":
+		c.everyNode = values
+	case ok:
+		c.byNode[node] = values
+	default:
+		return errors.New("its key names no node")
 	}
-	c.staleDefaults = true
+	c.stale.defaults = true
 	return nil
 }
 
