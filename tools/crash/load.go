@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"net"
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"millrace/tools/ledger"
 )
 
 // shape is how one producer writes: bursts of records, each burst to one partition.
@@ -29,37 +29,26 @@ var shapes = []shape{
 	{burst: 8, maxSize: 128 << 10, pause: 8 * time.Millisecond},
 }
 
+const tailer = "the tailing consumer"
+
 // load is the clients of one topic. They outlive the kills, so that their retries test idempotence across restarts.
 type load struct {
-	addr, topic string
-	ledger      *ledger
-	producers   []*kgo.Client
-	consumer    *kgo.Client
-	tailing     sync.WaitGroup
-}
-
-// connect makes a client that finds a restarted broker at once, and does not take a kill during its handshake for a
-// sign that the broker wants TLS.
-func connect(addr string, options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(options, kgo.SeedBrokers(addr), kgo.AlwaysRetryEOF(), kgo.MetadataMinAge(10*time.Millisecond),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }))...)
-}
-
-func (l *load) reader() (*kgo.Client, error) {
-	return connect(l.addr, kgo.ConsumeTopics(l.topic), kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()), kgo.ConsumeResetOffset(kgo.NoResetOffset()))
+	topic     ledger.Topic
+	ledger    *ledger.Ledger
+	producers []*kgo.Client
+	consumer  *kgo.Client
+	tailing   sync.WaitGroup
 }
 
 func (l *load) open() (err error) {
 	for range shapes {
-		producer, err := connect(l.addr, kgo.DefaultProduceTopic(l.topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-			kgo.ProducerLinger(0), kgo.MaxBufferedRecords(math.MaxInt32),
-			kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.StopProducerOnDataLossDetected())
+		producer, err := l.topic.Producer(kgo.ProducerLinger(0))
 		if err != nil {
 			return err
 		}
 		l.producers = append(l.producers, producer)
 	}
-	if l.consumer, err = l.reader(); err == nil {
+	if l.consumer, err = l.topic.Consumer(); err == nil {
 		l.tailing.Go(l.tail)
 	}
 	return err
@@ -81,9 +70,14 @@ func (l *load) tail() {
 		if fetches.IsClientClosed() {
 			return
 		}
-		// A broker that is down is no fault; such an error comes with no records.
-		if _, down := errors.AsType[*net.OpError](fetches.Err()); !down || fetches.NumRecords() > 0 {
-			l.ledger.consumed(fetches)
+		if _, down := errors.AsType[*net.OpError](fetches.Err()); !down && fetches.Err() != nil {
+			l.ledger.Fail(fmt.Errorf("%s failed: %w", tailer, fetches.Err()))
+		}
+		for r := range fetches.RecordsAll() {
+			l.ledger.Consumed(tailer, r)
+		}
+		if l.ledger.Tally().Repeated > 0 {
+			l.ledger.Fail(errors.New(tailer + " was sent back to records that it had"))
 		}
 	}
 }
@@ -95,10 +89,10 @@ func (l *load) during(seed uint64, event func()) {
 	for i, s := range shapes {
 		sending.Go(func() {
 			for random := rand.New(rand.NewPCG(seed, uint64(i))); ctx.Err() == nil; time.Sleep(s.pause) {
-				partition := uint16(random.IntN(partitions))
+				partition := uint16(random.IntN(ledger.Partitions))
 				for range s.burst {
-					r := l.ledger.send(uint16(i), partition, uint32(random.IntN(s.maxSize)))
-					l.producers[i].Produce(context.Background(), r, l.ledger.answered)
+					r := l.ledger.Send(uint16(i), partition, uint32(random.IntN(s.maxSize)))
+					l.producers[i].Produce(context.Background(), r, l.ledger.Answered)
 				}
 			}
 		})
@@ -115,33 +109,5 @@ func (l *load) audit(ctx context.Context) error {
 			return fmt.Errorf("producer %d still has %d records unanswered: %w", i, producer.BufferedProduceRecords(), err)
 		}
 	}
-	logs, err := l.readAll(ctx)
-	if err != nil {
-		return fmt.Errorf("reading %s back: %w", l.topic, err)
-	}
-	return l.ledger.audit(logs)
-}
-
-func (l *load) readAll(ctx context.Context) (logs [partitions][]*kgo.Record, err error) {
-	reader, err := l.reader()
-	if err != nil {
-		return logs, err
-	}
-	defer reader.Close()
-	ends, err := kadm.NewClient(reader).ListEndOffsets(ctx, l.topic)
-	if err := errors.Join(err, ends.Error()); err != nil {
-		return logs, err
-	}
-	for p := range int32(partitions) {
-		for end := ends[l.topic][p].Offset; end > 0 && (logs[p] == nil || logs[p][len(logs[p])-1].Offset+1 < end); {
-			fetches := reader.PollFetches(ctx)
-			if err := fetches.Err(); err != nil {
-				return logs, fmt.Errorf("partition %d gave %d of %d records: %w", p, len(logs[p]), end, err)
-			}
-			for r := range fetches.RecordsAll() {
-				logs[r.Partition] = append(logs[r.Partition], r)
-			}
-		}
-	}
-	return logs, nil
+	return l.ledger.Audit(ctx, l.topic)
 }

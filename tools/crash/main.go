@@ -65,7 +65,7 @@ func (o options) run(ctx context.Context, out io.Writer) error {
 	}
 	fmt.Fprintf(out, "passed in %.0f s: nothing lost, invented, duplicated or reordered, and offsets are dense\n", time.Since(began).Seconds())
 	fmt.Fprintf(out, "%10d kills under load\n%10d more during start-up\n", t.rounds, t.startKills)
-	fmt.Fprintf(out, "%10d records acknowledged (%d MB)\n%10d of them unanswered at a kill\n", t.acknowledged, t.bytes/1e6, t.unanswered)
-	fmt.Fprintf(out, "%10d records consumed at the tail\n%10d records read back after restarts\n", t.consumed, t.audited)
+	fmt.Fprintf(out, "%10d records acknowledged (%d MB)\n%10d of them unanswered at a kill\n", t.tally.Acknowledged, t.tally.Bytes/1e6, t.unanswered)
+	fmt.Fprintf(out, "%10d records consumed at the tail\n%10d records read back after restarts\n", t.tally.Consumed, t.tally.Audited)
 	return os.RemoveAll(dir)
 }

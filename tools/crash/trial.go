@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"millrace/bench/launch"
+	"millrace/tools/ledger"
 )
 
 const (
@@ -24,6 +25,8 @@ const (
 	maxShards      = 4
 	stepTimeout    = time.Minute
 	progressRounds = 20
+	// backoff is short, so that clients find a restarted broker at once.
+	backoff = 10 * time.Millisecond
 )
 
 // trial is one run: a broker, and the counts of what it has been through.
@@ -34,7 +37,8 @@ type trial struct {
 	broker      *launch.Broker
 	shards      int // less one
 
-	tally
+	tally              ledger.Tally
+	unanswered         int64
 	rounds, startKills int
 }
 
@@ -62,8 +66,8 @@ func (t *trial) otherShards() string {
 	return "shards=" + strconv.Itoa(t.shards+1)
 }
 
-func (t *trial) administer(job func(*kadm.Client) error) error {
-	client, err := connect(t.broker.Addr)
+func administer(topic ledger.Topic, job func(*kadm.Client) error) error {
+	client, err := topic.Connect()
 	if err != nil {
 		return err
 	}
@@ -72,9 +76,10 @@ func (t *trial) administer(job func(*kadm.Client) error) error {
 }
 
 func (t *trial) useTopic(ctx context.Context, rounds int) error {
-	l := &load{addr: t.broker.Addr, topic: "from-round-" + strconv.Itoa(t.rounds+1), ledger: newLedger(&t.tally)}
-	err := t.administer(func(admin *kadm.Client) error {
-		_, err := admin.CreateTopic(ctx, partitions, 1, nil, l.topic)
+	topic := ledger.Topic{Name: "from-round-" + strconv.Itoa(t.rounds+1), Brokers: []string{t.broker.Addr}, Backoff: backoff}
+	l := &load{topic: topic, ledger: ledger.New(tailer)}
+	err := administer(topic, func(admin *kadm.Client) error {
+		_, err := admin.CreateTopic(ctx, ledger.Partitions, 1, nil, topic.Name)
 		return err
 	})
 	if err == nil {
@@ -87,11 +92,19 @@ func (t *trial) useTopic(ctx context.Context, rounds int) error {
 	if err != nil {
 		return err
 	}
+	t.count(l.ledger.Tally())
 	// The consumer may have found a fault since the last audit.
-	return errors.Join(l.ledger.fault, t.administer(func(admin *kadm.Client) error {
-		_, err := admin.DeleteTopic(ctx, l.topic)
+	return errors.Join(l.ledger.Fault(), administer(topic, func(admin *kadm.Client) error {
+		_, err := admin.DeleteTopic(ctx, topic.Name)
 		return err
 	}))
+}
+
+func (t *trial) count(topic ledger.Tally) {
+	t.tally.Acknowledged += topic.Acknowledged
+	t.tally.Bytes += topic.Bytes
+	t.tally.Consumed += topic.Consumed
+	t.tally.Audited += topic.Audited
 }
 
 func (t *trial) round(ctx context.Context, l *load) (err error) {
@@ -104,7 +117,8 @@ func (t *trial) round(ctx context.Context, l *load) (err error) {
 		t.waitUpTo(maxLoadTime)
 		err = t.broker.Died()
 		t.broker.Kill()
-		l.ledger.killed()
+		tally := l.ledger.Tally()
+		t.unanswered += tally.Sent - tally.Acknowledged
 	})
 	for err == nil && t.rand.IntN(3) == 0 {
 		err = t.killDuringStart(ctx)
