@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 
-.PHONY: help build run cluster test lint parity bench sim crash clients
+.PHONY: help build run cluster test lint parity bench sim crash chaos rolling clients
 help: ## List the tasks
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
@@ -34,6 +34,12 @@ sim: ## Check 10,000 seeded power cuts on a fake disk
 
 crash: build ## Check 200 rounds of kill -9 under load
 	go run ./tools/crash --rounds 200 --millrace bin/millrace
+
+chaos: build ## Check three nodes through 30 minutes of faults; FOR=2m and SEED=7 change the run (needs Java, Maven, ip and nft)
+	go run ./tools/chaos --millrace bin/millrace --for $(or $(FOR),30m) --seed $(or $(SEED),1)
+
+rolling: build ## Check that rolling restarts give default Java clients no error (needs the same)
+	go run ./tools/chaos --millrace bin/millrace --rolling --for $(or $(FOR),1m) --seed $(or $(SEED),1)
 
 clients: build ## Run stock clients and Kafka's tools (needs Java, Maven, kcat and Python)
 	go run ./tools/clients --millrace bin/millrace
