@@ -128,6 +128,8 @@ func (z *normalizer) walk(field string, v reflect.Value) *node {
 		return z.list(v)
 	case reflect.String:
 		return &node{value: z.stringField(field, v.String())}
+	case reflect.Uint16:
+		return &node{value: z.intField(field, int64(v.Uint()))}
 	case reflect.Bool:
 		return &node{value: strconv.FormatBool(v.Bool())}
 	default:

@@ -31,7 +31,7 @@ type scenario struct {
 }
 
 func allScenarios() []scenario {
-	return slices.Concat(clusterScenarios, produceScenarios, fetchScenarios, lookupScenarios, groupScenarios,
+	return slices.Concat(clusterScenarios, replicaScenarios, produceScenarios, fetchScenarios, lookupScenarios, groupScenarios,
 		commitScenarios, topicScenarios, configScenarios, frameScenarios)
 }
 
