@@ -79,6 +79,8 @@ func TestTopicIsCreatedChangedAndDeleted(t *testing.T) {
 	term := newTerminal(t)
 	term.prints("topic create life -p 2 -c retention.ms=7000000", "created topic life\n")
 	term.fails("", "topic create life", "already exists")
+	term.fails("", "topic create copies -r 2", "replication factor")
+	term.fails("", "topic create placed --assign 1,x", "list of node ids")
 	term.shows("topic list", "life 2 1")
 	term.prints("topic add-partitions life 1", "topic life has 3 partitions\n")
 	term.shows("topic list", "life 3 1")

@@ -86,7 +86,7 @@ func (a admin) losses() ([]loss, error) {
 	for _, l := range suspects {
 		if len(l.survivors) == 0 {
 			losses = append(losses, l)
-		} else if best := l.survivors[0]; best.lostMajority() || !best.whole() {
+		} else if best := l.survivors[0]; best.lostMajority() || slices.ContainsFunc(l.survivors, (*replicaReport).impaired) {
 			l.missing = absentees(best.voters)
 			losses = append(losses, l)
 		}
@@ -116,13 +116,15 @@ func (a admin) findSurvivors(brokers []int32, suspects []loss) error {
 	return nil
 }
 
-func (r *replicaReport) whole() bool { return !r.Damaged && !r.Refilling }
+// impaired replicas cannot lead, so they may leave a majority with no one to elect.
+func (r *replicaReport) impaired() bool { return r.Damaged || r.Refilling }
 
+// bestFirst is the order in which the brokers choose. A log that is being refilled counts as empty.
 func bestFirst(a, b *replicaReport) int {
 	switch {
-	case a.whole() == b.whole():
-		return cmp.Or(cmp.Compare(b.LastTerm, a.LastTerm), cmp.Compare(b.Last, a.Last))
-	case a.whole():
+	case a.Refilling == b.Refilling:
+		return cmp.Or(cmp.Compare(b.LastTerm, a.LastTerm), cmp.Compare(b.Last, a.Last), cmp.Compare(a.Node, b.Node))
+	case b.Refilling:
 		return -1
 	}
 	return 1
@@ -144,10 +146,10 @@ func (l loss) cost() string {
 	best := l.survivors[0]
 	kept, risked := fmt.Sprintf("node %d's log, up to offset %d", best.Node, best.Next), fmt.Sprintf("records from offset %d on", best.Next)
 	switch {
-	case !best.whole():
-		kept, risked = fmt.Sprintf("what is left of node %d's log", best.Node), "any record"
-	case best.Next == 0:
+	case best.Refilling, best.Next == 0:
 		kept, risked = "nothing", "every record"
+	case best.Damaged:
+		kept, risked = fmt.Sprintf("what can be read of node %d's log", best.Node), "any record"
 	case l.partitionName == controllerLog:
 		risked = "the latest changes to topics and settings"
 	}

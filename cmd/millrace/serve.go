@@ -51,6 +51,9 @@ func serve(cmd *cobra.Command, cfg *config.Broker) error {
 	if err != nil {
 		return err
 	}
+	if !cfg.Alone() {
+		slog.Info("waiting for the cluster", "node", cfg.NodeID)
+	}
 	go func() {
 		select {
 		case <-b.Ready():

@@ -23,11 +23,15 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// serveUntil runs `serve` as a process, uses it, and checks that the signal ends it with success and no complaint.
-func serveUntil(t *testing.T, signal syscall.Signal, dir string, use func(terminal)) {
+// serveUntil runs `serve` as a process until it logs the pattern, uses the address that this captures, and checks that
+// the signal ends it with success and no complaint.
+func serveUntil(t *testing.T, signal syscall.Signal, dir, pattern string, use func(terminal), settings ...string) {
 	t.Helper()
-	cmd := exec.CommandContext(brokertest.Context(t), os.Args[0], "serve",
-		"--set", "listeners=PLAINTEXT://127.0.0.1:0", "--set", "log.dirs="+dir, "--set", "shards=2")
+	args := []string{"serve", "--set", "listeners=PLAINTEXT://127.0.0.1:0", "--set", "log.dirs=" + dir, "--set", "shards=2"}
+	for _, setting := range settings {
+		args = append(args, "--set", setting)
+	}
+	cmd := exec.CommandContext(brokertest.Context(t), os.Args[0], args...)
 	cmd.Env = append(os.Environ(), asCommand+"=1")
 	pipe, err := cmd.StderrPipe()
 	if err == nil {
@@ -38,7 +42,7 @@ func serveUntil(t *testing.T, signal syscall.Signal, dir string, use func(termin
 	}
 	log := bufio.NewReader(pipe)
 	var serving []string
-	for seen := ""; serving == nil; serving = regexp.MustCompile(`serving listener=(\S+)`).FindStringSubmatch(seen) {
+	for seen := ""; serving == nil; serving = regexp.MustCompile(pattern).FindStringSubmatch(seen) {
 		line, err := log.ReadString('\n')
 		if seen += line; err != nil {
 			t.Fatalf("serve ended (%v):\n%s", cmd.Wait(), seen)
@@ -55,10 +59,17 @@ func serveUntil(t *testing.T, signal syscall.Signal, dir string, use func(termin
 }
 
 func TestServeStopsCleanlyOnASignalAndKeepsItsData(t *testing.T) {
+	const serving = `serving listener=(\S+)`
 	dir := t.TempDir()
-	serveUntil(t, syscall.SIGTERM, dir, func(term terminal) {
+	serveUntil(t, syscall.SIGTERM, dir, serving, func(term terminal) {
 		term.run("topic create kept")
 		term.feed("a\nb\n", "produce kept")
 	})
-	serveUntil(t, syscall.SIGINT, dir, func(term terminal) { term.prints("consume kept -e", "a\nb\n") })
+	serveUntil(t, syscall.SIGINT, dir, serving, func(term terminal) { term.prints("consume kept -e", "a\nb\n") })
+}
+
+func TestServeObeysASignalWhileItWaitsForItsCluster(t *testing.T) {
+	c := brokertest.NewCluster(t, []string{brokertest.Combined, brokertest.BrokerOnly})
+	serveUntil(t, syscall.SIGTERM, t.TempDir(), `(waiting) for the cluster`, func(terminal) {},
+		"node.id=2", "process.roles=broker", "controller.quorum.voters=1@"+c.Node(1).Peer)
 }

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -18,20 +18,55 @@ import (
 	"millrace/shard/broker/brokertest"
 )
 
-// user is a broker and the clients of one test.
+// clients is how one test reaches its brokers.
+type clients struct {
+	t       *testing.T
+	ctx     context.Context
+	connect func(...kgo.Opt) *kgo.Client
+}
+
+// user has one broker.
 type user struct {
 	*brokertest.Broker
-	t   *testing.T
-	ctx context.Context
+	clients
 }
 
 func start(t *testing.T, settings ...string) user {
 	t.Helper()
 	t.Parallel()
-	return user{brokertest.Start(t, settings...), t, brokertest.Context(t)}
+	return newUser(t, settings...)
 }
 
-func (u user) must(errs ...error) {
+func newUser(t *testing.T, settings ...string) user {
+	t.Helper()
+	b := brokertest.Start(t, settings...)
+	return user{b, clients{t, brokertest.Context(t), b.Client}}
+}
+
+// operator has a cluster.
+type operator struct {
+	*brokertest.Cluster
+	clients
+}
+
+// prepare starts no node. Unless the settings say otherwise, leaders move only when they must, and a node that stops
+// has crashed as far as the others know.
+func prepare(t *testing.T, roles []string, settings ...string) operator {
+	t.Helper()
+	t.Parallel()
+	c := brokertest.NewCluster(t, roles, append([]string{"controlled.shutdown.enable=false", "auto.leader.rebalance.enable=false",
+		"offsets.topic.num.partitions=3"}, settings...)...)
+	return operator{c, clients{t, brokertest.Context(t), c.Client}}
+}
+
+func startThree(t *testing.T, settings ...string) operator {
+	t.Helper()
+	o := prepare(t, slices.Repeat([]string{brokertest.Combined}, 3), settings...)
+	o.Start(o.Nodes...)
+	return o
+}
+
+func (u clients) must(errs ...error) {
 	u.t.Helper()
 	if err := errors.Join(errs...); err != nil {
 		u.t.Fatal(err)
@@ -39,10 +74,10 @@ func (u user) must(errs ...error) {
 }
 
 // admin is a new client each time, so that no answer comes from its cache.
-func (u user) admin() *kadm.Client { return kadm.NewClient(u.Client()) }
+func (u clients) admin() *kadm.Client { return kadm.NewClient(u.connect()) }
 
 // create makes a topic with "key=value" configs.
-func (u user) create(topic string, partitions int32, configs ...string) {
+func (u clients) create(topic string, partitions int32, configs ...string) {
 	u.t.Helper()
 	values := map[string]*string{}
 	for _, config := range configs {
@@ -53,7 +88,7 @@ func (u user) create(topic string, partitions int32, configs ...string) {
 	u.must(err)
 }
 
-func (u user) set(topic, key, value string) {
+func (u clients) set(topic, key, value string) {
 	u.t.Helper()
 	answers, err := u.admin().AlterTopicConfigs(u.ctx, []kadm.AlterConfig{{Name: key, Value: &value}}, topic)
 	u.must(err)
@@ -72,16 +107,16 @@ func noise(count, size int, partitions int32) (records []*kgo.Record) {
 }
 
 // produce sends the records to their partitions, and leaves their offsets in them.
-func (u user) produce(topic string, records []*kgo.Record, options ...kgo.Opt) {
+func (u clients) produce(topic string, records []*kgo.Record, options ...kgo.Opt) {
 	u.t.Helper()
-	client := u.Client(append([]kgo.Opt{kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+	client := u.connect(append([]kgo.Opt{kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchCompression(kgo.NoCompression())}, options...)...)
 	defer client.Close()
 	u.must(client.ProduceSync(u.ctx, records...).FirstErr())
 }
 
 // bounds returns the first offset of a partition, and the one after its last.
-func (u user) bounds(topic string, partition int32) (first, end int64) {
+func (u clients) bounds(topic string, partition int32) (first, end int64) {
 	u.t.Helper()
 	admin := u.admin()
 	defer admin.Close()
@@ -94,19 +129,22 @@ func (u user) bounds(topic string, partition int32) (first, end int64) {
 
 // read returns a partition's records. It follows the batches' own offset ranges, as a consumer's position does, and
 // fails if those do not lead to the partition's end.
-func (u user) read(topic string, partition int32) (records []*kgo.Record) {
+func (u clients) read(topic string, partition int32) (records []*kgo.Record) {
 	u.t.Helper()
 	next, end := u.bounds(topic, partition)
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(kmsg.Fetch.Int16(), 12) // the last that names its topics
-	client := u.Client(kgo.MaxVersions(versions))
+	client := u.connect(kgo.MaxVersions(versions))
 	defer client.Close()
+	topics, err := kadm.NewClient(client).ListTopics(u.ctx, topic)
+	u.must(err)
+	leader := client.Broker(int(topics[topic].Partitions[partition].Leader))
 	for next < end {
 		request, wanted := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
 		wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = partition, next, 1<<20
 		request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 		request.MinBytes, request.MaxWaitMillis = 1, 10_000
-		response, err := request.RequestWith(u.ctx, client.SeedBrokers()[0])
+		response, err := request.RequestWith(u.ctx, leader)
 		u.must(err)
 		got, after := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: next, Topic: topic, Partition: partition},
 			&response.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
@@ -119,7 +157,7 @@ func (u user) read(topic string, partition int32) (records []*kgo.Record) {
 }
 
 // holds checks that the partitions of the records hold them at their offsets, and nothing else.
-func (u user) holds(topic string, records []*kgo.Record) {
+func (u clients) holds(topic string, records []*kgo.Record) {
 	u.t.Helper()
 	var byPartition [][]*kgo.Record
 	for _, r := range records {
@@ -141,18 +179,12 @@ func (u user) holds(topic string, records []*kgo.Record) {
 	}
 }
 
-func (u user) await(what string, done func() bool) {
+func (u clients) await(what string, done func() bool) {
 	u.t.Helper()
-	for !done() {
-		select {
-		case <-u.ctx.Done():
-			u.t.Fatal("timed out waiting until", what)
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
+	brokertest.Await(u.t, what, done)
 }
 
-func (u user) glob(parts ...string) []string {
+func (u clients) glob(parts ...string) []string {
 	u.t.Helper()
 	paths, err := filepath.Glob(filepath.Join(parts...))
 	u.must(err)

@@ -71,7 +71,7 @@ func TestEveryLogDirectoryIsUsedAndNeeded(t *testing.T) {
 func TestSecondBrokerOnADirectoryIsRefused(t *testing.T) {
 	first := start(t)
 	first.create("mine", 1)
-	second := user{brokertest.Start(t), t, first.ctx}
+	second := newUser(t)
 	second.refused("log.dirs="+first.Dir, first.Dir, "another process")
 	records := noise(3, 10, 1)
 	first.produce("mine", records)

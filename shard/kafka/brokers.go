@@ -79,6 +79,12 @@ func (v *view) controller() int32 {
 	return int32(v.self.Node)
 }
 
+// The versions from which responses carry hints.
+const (
+	firstProduceWithHints = 10
+	firstFetchWithHints   = 16
+)
+
 // hint tells a client that came to the wrong broker, or with an old epoch, where a partition is led. The zero value is none.
 type hint struct {
 	known  bool

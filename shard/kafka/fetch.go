@@ -206,7 +206,7 @@ type splice struct {
 
 // hints sends the client on from the partitions that are led elsewhere, or in a later epoch, and returns their leaders.
 func (f *fetching) hints(parts []*fetchPart) (named []broker) {
-	if f.version < 16 {
+	if f.version < firstFetchWithHints {
 		return nil
 	}
 	for _, p := range parts {

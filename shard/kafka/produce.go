@@ -55,6 +55,7 @@ type producePart struct {
 	topic   *meta.Topic // nil if it is refused before it reaches its partition
 	checked bool
 	refusal *batch.Error
+	hint    hint
 }
 
 // produceLeg is the part of a request that one shard owns.
@@ -242,7 +243,7 @@ func (p *produce) ready() bool { return p.open == 0 }
 func (p *produce) send() {
 	c := p.conn
 	if p.acks != 0 {
-		frame := p.encode(c.scratch[:0])
+		frame := p.encode(c.scratch[:0], p.hints())
 		c.wire.Write(frame)
 		c.keepScratch(frame)
 	}
@@ -260,12 +261,21 @@ func (p *produce) send() {
 	}
 }
 
-func (p *produce) encode(dst []byte) []byte {
+// hints sends the client on from the partitions that are led elsewhere, and returns their leaders.
+func (p *produce) hints() (named []broker) {
+	for i := range p.parts {
+		if part := &p.parts[i]; part.Code == kerr.NotLeaderForPartition.Code && p.version >= firstProduceWithHints {
+			part.hint = p.hint(part.Partition, part.Code, &named)
+		}
+	}
+	return named
+}
+
+func (p *produce) encode(dst []byte, named []broker) []byte {
 	e := encoder{flexible: p.version >= 9}
 	e.bytes = appendHeader(dst, p.header, e.flexible)
 	e.length(len(p.topics))
 	parts := p.parts
-	var named []broker
 	for i := range p.topics {
 		t := &p.topics[i]
 		if p.version >= 13 {
@@ -275,12 +285,7 @@ func (p *produce) encode(dst []byte) []byte {
 		}
 		e.length(t.parts)
 		for i := range t.parts {
-			part := &parts[i]
-			if part.encode(&e, p.version); part.Code == kerr.NotLeaderForPartition.Code && p.version >= 10 {
-				e.endPartition(0, p.hint(part.Partition, part.Code, &named))
-			} else {
-				e.end()
-			}
+			parts[i].encode(&e, p.version)
 		}
 		parts = parts[t.parts:]
 		e.end()
@@ -291,7 +296,6 @@ func (p *produce) encode(dst []byte) []byte {
 	return e.bytes
 }
 
-// encode leaves the tagged fields to its caller.
 func (part *producePart) encode(e *encoder, version int16) {
 	base, appendTime, start := part.Base, int64(-1), part.Start
 	switch part.Code {
@@ -329,6 +333,7 @@ func (part *producePart) encode(e *encoder, version int16) {
 		}
 		e.message(refusal.Message)
 	}
+	e.endPartition(0, part.hint)
 }
 
 var (

@@ -3,6 +3,7 @@ package kafka
 import (
 	"bytes"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -101,6 +102,15 @@ func FuzzProduceDecoder(f *testing.F) {
 	})
 }
 
+// sampleHints names two brokers, of which one has a rack.
+func sampleHints() (hints [2]hint, named []broker) {
+	for i, rack := range []*string{nil, new("east")} {
+		hints[i] = hint{true, id.Node(i), id.Term(70_000 + i)}
+		named = append(named, broker{MetadataResponseBroker: kmsg.MetadataResponseBroker{NodeID: int32(i), Host: strings.Repeat("h", 100), Port: 9092, Rack: rack}})
+	}
+	return hints, named
+}
+
 func wantEncodedAs(t *testing.T, frame []byte, h header, want kmsg.Response) {
 	t.Helper()
 	if wanted := (&call{header: h}).encode(nil, want); !bytes.Equal(frame, wanted) {
@@ -130,11 +140,43 @@ func TestProduceEncodesAsKmsgDoes(t *testing.T) {
 		if version < 4 {
 			storage.ErrorCode = kerr.NotLeaderForPartition.Code
 		}
-		wantEncodedAs(t, p.encode(nil), p.header, &kmsg.ProduceResponse{Topics: []kmsg.ProduceResponseTopic{
+		wantEncodedAs(t, p.encode(nil, nil), p.header, &kmsg.ProduceResponse{Topics: []kmsg.ProduceResponseTopic{
 			{Topic: "a", TopicID: id.UUID{1}, Partitions: []kmsg.ProduceResponseTopicPartition{answer(3, 0, 40, 1234, 5), refused, storage}},
 			{Topic: "empty", TopicID: id.UUID{2}},
 			{Topic: "b", TopicID: id.UUID{3}, Partitions: []kmsg.ProduceResponseTopicPartition{answer(1, 0, 9, -1, 0)}},
 		}})
+	}
+}
+
+func TestProduceEncodesHintsAsKmsgDoes(t *testing.T) {
+	hints, named := sampleHints()
+	for version := int16(firstProduceWithHints); version <= apis[kmsg.Produce].max; version++ {
+		p := &produce{header: header{version: version}, topics: []produceTopic{{name: "a", id: id.UUID{1}, parts: 3}}}
+		want := &kmsg.ProduceResponse{Topics: []kmsg.ProduceResponseTopic{{Topic: "a", TopicID: id.UUID{1}}}}
+		for _, h := range []hint{hints[0], {}, hints[1]} {
+			p.parts = append(p.parts, producePart{Append: shard.Append{Code: kerr.NotLeaderForPartition.Code}, hint: h})
+			a := kmsg.NewProduceResponseTopicPartition()
+			if a.ErrorCode, a.BaseOffset = kerr.NotLeaderForPartition.Code, -1; h.known {
+				a.CurrentLeader.LeaderID, a.CurrentLeader.LeaderEpoch = int32(h.leader), int32(h.epoch)
+			}
+			want.Topics[0].Partitions = append(want.Topics[0].Partitions, a)
+		}
+		for _, b := range named {
+			want.Brokers = append(want.Brokers, kmsg.ProduceResponseBroker(b.MetadataResponseBroker))
+		}
+		wantEncodedAs(t, p.encode(nil, named), p.header, want)
+	}
+}
+
+func TestFetchGivesOnlyCodesThatConsumersRideOut(t *testing.T) {
+	fatal := []*kerr.Error{kerr.RequestTimedOut, kerr.LeaderNotAvailable, kerr.NotEnoughReplicas, kerr.CorruptMessage, kerr.MessageTooLarge}
+	for _, err := range fatal {
+		if got := fetchCode(err.Code, apis[kmsg.Fetch].max); got != kerr.NotLeaderForPartition.Code {
+			t.Errorf("%s becomes %d", err.Message, got)
+		}
+	}
+	if old, recent := fetchCode(kerr.KafkaStorageError.Code, 5), fetchCode(kerr.KafkaStorageError.Code, 6); old != kerr.NotLeaderForPartition.Code || recent != kerr.KafkaStorageError.Code {
+		t.Errorf("a storage error is %d in version 5 and %d in version 6", old, recent)
 	}
 }
 
@@ -145,12 +187,20 @@ func TestFetchEncodesAsKmsgDoes(t *testing.T) {
 		{Start: 2, High: 8, Slices: [][]byte{[]byte("cop"), []byte("ied")}},
 		{Start: 3, High: 3},
 		{Start: -1, High: -1, Code: kerr.OffsetOutOfRange.Code},
+		{Start: -1, High: -1, Code: kerr.NotLeaderForPartition.Code},
 		{High: 7, Diverged: true, AgreedEpoch: 2, AgreedEndsAt: 6},
 	}
 	for version := apis[kmsg.Fetch].min; version <= apis[kmsg.Fetch].max; version++ {
 		for _, committedOnly := range []bool{false, true} {
 			want := &kmsg.FetchResponse{SessionID: 77, Topics: []kmsg.FetchResponseTopic{{Topic: "a", TopicID: id.UUID{1}}, {Topic: "b", TopicID: id.UUID{2}}}}
 			var parts []*fetchPart
+			hints, named := sampleHints()
+			if version < firstFetchWithHints {
+				hints, named = [2]hint{}, nil
+			}
+			for _, b := range named {
+				want.Brokers = append(want.Brokers, kmsg.FetchResponseBroker(b.MetadataResponseBroker))
+			}
 			for i, read := range reads {
 				if read.Diverged && version < 12 {
 					continue // these versions have no last epoch to diverge from
@@ -163,11 +213,16 @@ func TestFetchEncodesAsKmsgDoes(t *testing.T) {
 				} else if committedOnly && read.Code == 0 {
 					a.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 				}
+				var h hint
+				if read.Code == kerr.NotLeaderForPartition.Code && hints[1].known {
+					h = hints[1]
+					a.CurrentLeader.LeaderID, a.CurrentLeader.LeaderEpoch = int32(h.leader), int32(h.epoch)
+				}
 				read.Bytes, topic.Partitions = len(a.RecordBatches), append(topic.Partitions, a)
-				parts = append(parts, &fetchPart{read, &fetchEntry{fetchKey: fetchKey{topicRef{topic.Topic, topic.TopicID}, int32(i)}}, true})
+				parts = append(parts, &fetchPart{read, &fetchEntry{fetchKey: fetchKey{topicRef{topic.Topic, topic.TopicID}, int32(i)}}, true, h})
 			}
 			h := header{key: kmsg.Fetch.Int16(), version: version, correlation: 7}
-			frame, splices, spliced := encodeFetch(nil, h, 77, committedOnly, parts)
+			frame, splices, spliced := encodeFetch(nil, h, 77, committedOnly, parts, named)
 			setSize(frame, len(frame)+spliced)
 			for _, s := range slices.Backward(splices) {
 				frame = slices.Insert(frame, s.at, slices.Concat(s.slices...)...)

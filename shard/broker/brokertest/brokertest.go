@@ -31,6 +31,7 @@ type Broker struct {
 	t        testing.TB
 	settings []string
 	running  *broker.Broker
+	client   *kgo.Client // for Ask, during this run
 }
 
 // Start runs a broker of two shards on a fresh directory. The settings are "key=value".
@@ -49,8 +50,7 @@ func newBroker(t testing.TB, node int32, settings ...string) *Broker {
 	return b
 }
 
-// Serves reports whether it runs and has a listener for clients.
-func (b *Broker) Serves() bool { return b.running != nil && b.Addr != "" }
+func (b *Broker) serves() bool { return b.running != nil && b.Addr != "" }
 
 // Stop drains the broker, if it runs.
 func (b *Broker) Stop() {
@@ -60,6 +60,10 @@ func (b *Broker) Stop() {
 			b.t.Errorf("stopping the broker: %v", err)
 		}
 		b.running = nil
+	}
+	if b.client != nil {
+		b.client.Close()
+		b.client = nil
 	}
 }
 

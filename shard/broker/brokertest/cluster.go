@@ -119,12 +119,15 @@ func (c *Cluster) Stop(nodes ...*Broker) {
 	stopping.Wait()
 }
 
-// Addrs returns the addresses of the brokers that run.
+// Brokers returns the nodes that run and serve clients.
+func (c *Cluster) Brokers() []*Broker {
+	return slices.DeleteFunc(slices.Clone(c.Nodes), func(b *Broker) bool { return !b.serves() })
+}
+
+// Addrs returns the addresses of Brokers.
 func (c *Cluster) Addrs() (addrs []string) {
-	for _, b := range c.Nodes {
-		if b.Serves() {
-			addrs = append(addrs, b.Addr)
-		}
+	for _, b := range c.Brokers() {
+		addrs = append(addrs, b.Addr)
 	}
 	return addrs
 }
