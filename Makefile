@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 
-.PHONY: help build run cluster test lint parity bench sim crash chaos rolling clients
+.PHONY: help build run cluster test lint parity bench sim sim-bugs sim-node crash chaos rolling clients
 help: ## List the tasks
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
@@ -29,7 +29,13 @@ bench: build ## Time Millrace beside Apache Kafka; ROWS=1,3 picks rows (needs Ja
 	go build -o bin/bench ./tools/bench
 	bin/bench $(if $(ROWS),--rows $(ROWS)) $(BENCHFLAGS)
 
-sim: ## Check 10,000 seeded power cuts on a fake disk
+sim: ## Simulate 10,000 clusters under faults; SEEDS=500 runs fewer
+	go run ./tools/sim --cluster --seeds $(or $(SEEDS),10000)
+
+sim-bugs: ## Plant five bugs, and check that the simulator catches each
+	go run ./tools/sim/plant
+
+sim-node: ## Check 10,000 seeded power cuts of a lone node on a fake disk
 	go run ./tools/sim --cuts 10000
 
 crash: build ## Check 200 rounds of kill -9 under load

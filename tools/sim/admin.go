@@ -11,7 +11,6 @@ import (
 )
 
 const (
-	groupName     = "readers"
 	alteredKey    = "max.message.bytes"
 	firstSetting  = 1 << 20
 	maxPartitions = 4
@@ -24,19 +23,18 @@ func succeeded(api string, code int16) {
 // enrol gives the producers ids, and now and then brings in a new producer.
 func (b *boot) enrol() bool {
 	if len(b.producers) < 5 && b.chance(8) {
-		b.producers = append(b.producers, &producer{id: id.NoProducer, streams: map[*partition]*stream{}})
+		b.producers = append(b.producers, newProducer())
 	}
 	for _, p := range b.producers {
 		if p.id != id.NoProducer {
 			continue
 		}
-		resp := ask[*kmsg.InitProducerIDResponse](b, &kmsg.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1}, b.awaitWrite)
+		resp := ask[*kmsg.InitProducerIDResponse](b, initProducerID(), b.awaitWrite)
 		if resp == nil {
 			return false
 		}
 		succeeded("InitProducerId", resp.ErrorCode)
-		require(!b.producerIDs[resp.ProducerID], errLost, "producer id %d was given out twice", resp.ProducerID)
-		p.id, b.producerIDs[resp.ProducerID] = id.Producer(resp.ProducerID), true
+		b.name(p, resp.ProducerID)
 	}
 	return true
 }
@@ -77,24 +75,9 @@ func change[R kmsg.Response](b *boot, req kmsg.Request, code func(R) int16) bool
 
 func (b *boot) createTopic(t *topic) bool {
 	t.state, t.segmentBytes = creating, pick(b.rand, 16<<10, 256<<10, 400<<10, 1<<20, 4<<20)
-	t.width.asked, t.setting = int64(1+b.rand.IntN(2)), rising{firstSetting, firstSetting}
-	t.width.confirmed = t.width.asked
-	want := kmsg.CreateTopicsRequestTopic{Topic: t.name, NumPartitions: int32(t.width.asked), ReplicationFactor: 1}
-	set := func(key, value string) {
-		want.Configs = append(want.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
-	}
-	set("internal.segment.bytes", fmt.Sprint(t.segmentBytes))
-	set("segment.ms", pick(b.rand, "2000", "20000", "1000000"))
-	set(alteredKey, fmt.Sprint(firstSetting))
-	switch t.policy {
-	case sized:
-		set("retention.bytes", fmt.Sprint(retainedBytes))
-	case aged:
-		set("retention.ms", fmt.Sprint(retainedTime.Milliseconds()))
-	case compacted:
-		set("cleanup.policy", "compact")
-	}
-	req := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 30_000, Topics: []kmsg.CreateTopicsRequestTopic{want}}
+	t.width.asked, t.setting = int64(1+b.rand.IntN(2)), rising{confirmed: firstSetting, asked: firstSetting}
+	t.width.confirmed, t.replicas, t.minInSync = t.width.asked, 1, 1
+	req := b.creation(t)
 	return change(b, req, func(r *kmsg.CreateTopicsResponse) int16 {
 		t.state, t.id = present, r.Topics[0].TopicID
 		t.widen(int(t.width.asked), 0)
@@ -140,10 +123,7 @@ func (b *boot) alterConfig(t *topic) bool {
 
 func (b *boot) deleteRecords(p *partition) bool {
 	below := int64(pick(b.rand, len(p.log), b.rand.IntN(len(p.log)+1)))
-	p.start.asked = max(p.start.asked, below)
-	req := &kmsg.DeleteRecordsRequest{Version: 2, TimeoutMillis: 30_000, Topics: []kmsg.DeleteRecordsRequestTopic{{
-		Topic: p.topic.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.number, Offset: below}},
-	}}}
+	req := p.trimming(below)
 	return change(b, req, func(r *kmsg.DeleteRecordsResponse) int16 {
 		answer := r.Topics[0].Partitions[0]
 		require(answer.ErrorCode != kerr.OffsetOutOfRange.Code, errLost, "%s no longer reaches offset %d", p, below)
@@ -156,14 +136,11 @@ func (b *boot) deleteRecords(p *partition) bool {
 }
 
 func (b *boot) commitOffset(p *partition) bool {
-	if !b.hasOffsets && !change(b, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: groupName}, func(r *kmsg.FindCoordinatorResponse) int16 { return r.ErrorCode }) {
+	if !b.hasOffsets && !change(b, findCoordinator(), func(r *kmsg.FindCoordinatorResponse) int16 { return r.ErrorCode }) {
 		return false
 	}
 	b.hasOffsets = true
-	p.commit.asked++
-	req := &kmsg.OffsetCommitRequest{Version: 8, Group: groupName, Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{{
-		Topic: p.topic.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: p.number, Offset: p.commit.asked, LeaderEpoch: -1}},
-	}}}
+	req := p.nextCommit()
 	return change(b, req, func(r *kmsg.OffsetCommitResponse) int16 {
 		p.commit.confirmed = p.commit.asked
 		return r.Topics[0].Partitions[0].ErrorCode

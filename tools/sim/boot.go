@@ -24,6 +24,7 @@ const (
 type boot struct {
 	*history
 	config   *config.Broker
+	power    *disk.Power
 	end      event
 	node     *broker.Node
 	ready    bool
@@ -70,9 +71,8 @@ func (b *boot) start() bool {
 		b.jobs = append(b.jobs, j)
 	}
 	b.next = make([]netio.Next, b.shards)
-	const forCleaner = 2
 	openFiles := b.shards * pick(b.rand, 1, 3, 1000, 1000)
-	b.volume.mayOpen = openFiles + forCleaner
+	b.volume.mayOpen = openFiles + forWorkers
 	// Recovery keeps its flushes, or a torn manifest would end the run before any record could be lost.
 	b.power.IgnoreFlushes = false
 	var err error
@@ -102,13 +102,6 @@ func (b *boot) start() bool {
 	}
 	b.admin = b.connect()
 	return true
-}
-
-func (b *boot) each(n int, work func(int) error) (err error) {
-	for _, i := range b.rand.Perm(n) {
-		err = errors.Join(err, work(i))
-	}
-	return err
 }
 
 func (b *boot) wake(shard int) { b.next[shard].Now = true }

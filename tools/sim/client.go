@@ -1,19 +1,17 @@
 package main
 
 import (
-	"bytes"
-	"encoding/binary"
 	"io"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/netio"
 )
 
-// client is a connection: the netio.Socket at the broker's end, and the requests in flight at the other.
+// client is a connection to a lone node: the netio.Socket at the broker's end, and the session at the other.
 type client struct {
+	session
 	boot  *boot
 	shard int
 	conn  *netio.Conn
@@ -21,53 +19,31 @@ type client struct {
 	unsent  [][]byte // frames, of which the broker may read the first arrived bytes
 	arrived int
 	queued  int
-	inbound bytes.Buffer
 	blocked bool
-	closed  bool
-
-	pending     []exchange
-	correlation int32
-}
-
-// exchange is a request in flight. done is told whether it was answered.
-type exchange struct {
-	correlation int32
-	response    kmsg.Response
-	done        func(answered bool)
 }
 
 func (b *boot) connect() *client {
 	c := &client{boot: b, shard: b.rand.IntN(b.shards)}
+	c.session = session{world: b.world, transmit: func(frame []byte) { c.unsent, c.queued = append(c.unsent, frame), c.queued+len(frame) }}
 	b.clients = append(b.clients, c)
 	b.node.Servers[c.shard].Accept(c, &b.config.Listeners[0], "sim")
 	return c
 }
 
-// send queues a request. done gets nil if the connection ends first.
-func send[R kmsg.Response](c *client, req kmsg.Request, done func(R)) {
-	c.correlation++
-	frame := new(kmsg.RequestFormatter).AppendRequest(nil, req, c.correlation)
-	c.unsent, c.queued = append(c.unsent, frame), c.queued+len(frame)
-	response := req.ResponseKind()
-	c.pending = append(c.pending, exchange{c.correlation, response, func(answered bool) {
-		var typed R
-		if answered {
-			typed, _ = response.(R)
-		}
-		done(typed)
-	}})
-}
-
 // ask sends a request and waits for its answer, which is nil if the boot ends first.
 func ask[R kmsg.Response](b *boot, req kmsg.Request, wait func(string, func() bool) bool) (answer R) {
 	var got R
-	send(b.admin, req, func(r R) { got = r })
+	send(&b.admin.session, req, func(r R) { got = r })
 	name := kmsg.NameForKey(req.Key())
 	if !wait(name, func() bool { return len(b.admin.pending) == 0 }) {
 		return answer
 	}
 	require(!b.admin.closed, errWrong, "the broker closed the connection of a %s", name)
 	return got
+}
+
+func (b *boot) query(_ *partition, req kmsg.Request) kmsg.Response {
+	return ask[kmsg.Response](b, req, b.await)
 }
 
 func (c *client) stirring() bool {
@@ -101,38 +77,8 @@ func (c *client) portion(n int) int {
 	return n
 }
 
-// frameSize is that of the first response, or 0 if it is not whole.
-func (c *client) frameSize() int {
-	if in := c.inbound.Bytes(); len(in) >= 4 && len(in)-4 >= int(binary.BigEndian.Uint32(in)) {
-		return 4 + int(binary.BigEndian.Uint32(in))
-	}
-	return 0
-}
-
-func (c *client) receive() {
-	for size := c.frameSize(); size > 0; size = c.frameSize() {
-		frame := bytes.Clone(c.inbound.Next(size))
-		_, _ = c.boot.digest.Write(frame) // it never fails
-		r := kbin.Reader{Src: frame[4:]}
-		require(len(c.pending) > 0 && r.Int32() == c.pending[0].correlation, errWrong, "a response came out of turn")
-		e := c.pending[0]
-		if c.pending = c.pending[1:]; e.response.IsFlexible() {
-			kmsg.SkipTags(&r)
-		}
-		err := e.response.ReadFrom(r.Src)
-		require(err == nil, errWrong, "a response does not decode: %w", err)
-		e.done(true)
-	}
-}
-
-// hangUp takes the responses that have come, and gives up on the rest.
 func (c *client) hangUp() {
-	c.receive()
-	c.closed = true
-	for _, e := range c.pending {
-		e.done(false)
-	}
-	c.pending = nil
+	c.end()
 	c.boot.clients = slices.DeleteFunc(c.boot.clients, func(other *client) bool { return other == c })
 }
 

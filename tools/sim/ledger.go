@@ -20,25 +20,17 @@ const (
 )
 
 const (
-	retainedBytes = 300 << 10
 	retainedTime  = 6 * time.Second
 	tombstoneLife = 3 * time.Second
 )
 
 // ledger is what the clients have sent, and what the broker has told them.
 type ledger struct {
-	topics      []*topic
-	producerIDs map[int64]bool
-	cluster     string
-	hasOffsets  bool // the offsets topic exists
-}
-
-func newLedger() ledger {
-	l := ledger{producerIDs: map[int64]bool{}}
-	for i, p := range []policy{trimmed, trimmed, sized, aged, compacted} {
-		l.topics = append(l.topics, &topic{name: fmt.Sprint("topic", i), policy: p})
-	}
-	return l
+	topics        []*topic
+	producerIDs   map[int64]bool
+	retainedBytes int
+	clusterID     string
+	hasOffsets    bool // the offsets topic exists
 }
 
 // live returns the partitions that are known to exist.
@@ -52,13 +44,19 @@ func (l *ledger) live() (all []*partition) {
 }
 
 // rising is a stored number that only grows. The broker has confirmed one value, and been asked for at most another.
-type rising struct{ confirmed, asked int64 }
+type rising struct {
+	confirmed, asked int64
+	late             int64 // the most that a request may have asked for that is unanswered, and can still take effect
+}
 
 // observe checks a value that was read while no request to change it was in flight.
 func (r *rising) observe(what string, of fmt.Stringer, value int64) {
 	require(value >= r.confirmed, errLost, "the %s of %s fell from %d to %d", what, of, r.confirmed, value)
 	require(value <= r.asked, errWrong, "the %s of %s is %d, and nobody asked for more than %d", what, of, value, r.asked)
-	*r = rising{value, value}
+	r.confirmed, r.asked = value, value
+	if r.late > 0 {
+		r.asked = max(value, r.late)
+	}
 }
 
 type existence int
@@ -72,21 +70,24 @@ const (
 
 // topic is one incarnation of a name.
 type topic struct {
-	name         string
-	policy       policy
-	state        existence
-	id           id.UUID
-	segmentBytes int
-	partitions   []*partition
-	width        rising // the count of partitions
-	setting      rising // the value of alteredKey
+	name                string
+	policy              policy
+	state               existence
+	id                  id.UUID
+	segmentBytes        int
+	replicas, minInSync int
+	busy                bool // a request to create or delete it is in flight
+	partitions          []*partition
+	width               rising // the count of partitions
+	setting             rising // the value of alteredKey
 }
 
 func (t *topic) String() string { return t.name }
 
 func (t *topic) widen(count int, epoch id.Term) {
 	for n := len(t.partitions); n < count; n++ {
-		t.partitions = append(t.partitions, &partition{topic: t, number: int32(n), sent: map[batchID]*sent{}, epoch: epoch, commit: rising{-1, -1}})
+		t.partitions = append(t.partitions, &partition{topic: t, number: int32(n), sent: map[batchID]*sent{}, epoch: epoch,
+			doubtful: map[int64]bool{}, commit: rising{confirmed: -1, asked: -1}})
 	}
 }
 
@@ -99,9 +100,16 @@ type partition struct {
 	commit rising
 	epoch  id.Term
 	cursor id.Offset // of the consumer that follows it
+
+	leader     id.Node        // as some Metadata answer had it
+	doubtful   map[int64]bool // offsets whose commit was never answered, and may overtake a later one
+	committing bool
+	forced     bool // it has had a forced recovery
 }
 
 func (p *partition) String() string { return fmt.Sprintf("%s-%d", p.topic.name, p.number) }
+
+func (p *partition) id() id.Partition { return id.Partition{Topic: p.topic.id, Number: p.number} }
 
 func (p *partition) end() id.Offset { return id.Offset(len(p.log)) }
 

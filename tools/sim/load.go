@@ -90,7 +90,8 @@ func (b *boot) checkFull() bool {
 		require(tries < 10, errWrong, "%s takes writes, or keeps them waiting, on a full disk", to[0])
 		b.volume.squeeze(starved, 0)
 		// A producer of its own has nothing else in flight.
-		p := &producer{id: id.Producer(b.rand.Int64()), streams: map[*partition]*stream{}}
+		p := newProducer()
+		p.id = id.Producer(b.rand.Int64())
 		b.produce(p, to, true)
 		if !b.within(2*time.Second, func() bool { return b.counts[fullRefusals] > before }) {
 			return false

@@ -1,6 +1,8 @@
-// Command sim runs the production broker on one goroutine, from a seed, on a disk that loses what was not flushed. It
-// drives it through Kafka frames, ends each boot with a power cut, a kill, an I/O error or a clean stop, and checks every
-// answer against a ledger of what the broker has promised.
+// Command sim runs production brokers on one goroutine, from a seed, on disks that lose what was not flushed. It drives
+// them through Kafka frames, and checks every answer against a ledger of what they have promised.
+//
+// A history is either a lone node's, whose boots end in power cuts, kills, I/O errors and clean stops, or a cluster's,
+// which adds a faulty network, wiped and damaged disks, and a watch on Raft's rules.
 package main
 
 import (
@@ -15,9 +17,12 @@ import (
 	"time"
 )
 
-// options says which histories to run: one for each seed from the first, until they have had enough power cuts.
+// options says which histories to run: one for each seed from the first, until there have been enough seeds or, of a
+// lone node, enough power cuts.
 type options struct {
 	seed    uint64
+	cluster bool
+	seeds   int
 	cuts    int
 	noFlush bool
 	trace   io.Writer // nil for none
@@ -26,16 +31,18 @@ type options struct {
 func main() {
 	var o options
 	flag.Uint64Var(&o.seed, "seed", 1, "the first seed")
-	flag.IntVar(&o.cuts, "cuts", 1000, "run seeds until there have been this many power cuts; 0 runs one seed")
-	flag.BoolVar(&o.noFlush, "no-flush", false, "make the disk ignore flushes, which must fail the run")
-	trace := flag.Bool("trace", false, "print one seed's boots, disk operations and broker log")
+	flag.BoolVar(&o.cluster, "cluster", false, "simulate clusters, not a lone node")
+	flag.IntVar(&o.seeds, "seeds", 300, "with --cluster, run this many seeds")
+	flag.IntVar(&o.cuts, "cuts", 1000, "without --cluster, run seeds until there have been this many power cuts")
+	flag.BoolVar(&o.noFlush, "no-flush", false, "make the disks ignore flushes, which must fail the run")
+	trace := flag.Bool("trace", false, "run one seed, and print its faults, Raft states, disk operations and broker log")
 	flag.Parse()
-	if flag.NArg() > 0 || o.cuts < 0 {
-		fmt.Fprintln(os.Stderr, "sim takes flags only, and --cuts must not be negative; see --help")
+	if flag.NArg() > 0 || o.cuts < 0 || o.seeds < 1 {
+		fmt.Fprintln(os.Stderr, "sim takes flags only, --seeds must be positive and --cuts not negative; see --help")
 		os.Exit(2)
 	}
 	if *trace {
-		o.trace, o.cuts = os.Stdout, 0
+		o.trace, o.cuts, o.seeds = os.Stdout, 0, 1
 	} else {
 		slog.SetDefault(slog.New(slog.DiscardHandler))
 	}
@@ -43,7 +50,7 @@ func main() {
 	debug.SetGCPercent(400)
 	began := time.Now()
 	total, err := run(o)
-	total.print(os.Stdout)
+	total.print(os.Stdout, o.cluster)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -53,74 +60,28 @@ func main() {
 
 // run takes the seeds in rounds, so that its result does not depend on the number of cores.
 func run(o options) (total counts, err error) {
-	round := 16
-	if o.cuts == 0 {
-		round = 1
-	}
 	cores := make(chan struct{}, runtime.GOMAXPROCS(0))
-	for seed := o.seed; ; seed += uint64(round) {
-		results := make([]result, round)
+	for {
+		round := 16
+		if o.cluster {
+			round = min(64, o.seeds-total[seeds])
+		} else if o.cuts == 0 {
+			round = 1
+		}
+		results, first := make([]result, round), o.seed+uint64(total[seeds])
 		var running sync.WaitGroup
 		for i := range results {
 			cores <- struct{}{}
 			running.Go(func() {
-				results[i] = runHistory(seed+uint64(i), o)
+				results[i] = runHistory(first+uint64(i), o)
 				<-cores
 			})
 		}
 		running.Wait()
 		for _, r := range results {
-			if total.add(&r.counts); r.err != nil || total[powerCuts] >= o.cuts {
+			if total.add(&r.counts); r.err != nil || o.cluster && total[seeds] == o.seeds || !o.cluster && total[powerCuts] >= o.cuts {
 				return total, r.err
 			}
 		}
-	}
-}
-
-// event is something that a run counts, to show what it reached.
-type event int
-
-const (
-	seeds event = iota
-	boots
-	powerCuts
-	recoveryCuts
-	kills
-	ioErrors
-	cleanStops
-	recordsAcknowledged
-	retriesRecognised
-	recordsRead
-	adminChanges
-	directWrites
-	journalsRecycled
-	segmentsCompacted
-	segmentsRemoved
-	tombstonesGone
-	fullRefusals
-	fullStarts
-	starvedStarts
-	events
-)
-
-var eventNames = [events]string{
-	"seeds", "boots", "power cuts", "  of them before the node was ready", "kills", "stops at an I/O error", "clean stops",
-	"records acknowledged", "retried batches that were in the log already", "records read and checked",
-	"admin changes and commits acknowledged", "direct writes", "journal files written again", "segments written by compaction",
-	"segments removed", "deleted keys found wholly gone", "batches refused by a full disk", "starts on a full disk",
-	"starts put off until the volume had free space",
-}
-
-type counts [events]int
-
-func (c *counts) add(other *counts) {
-	for e, n := range other {
-		c[e] += n
-	}
-}
-
-func (c *counts) print(w io.Writer) {
-	for e, n := range c {
-		fmt.Fprintf(w, "%10d  %s\n", n, eventNames[e])
 	}
 }

@@ -22,8 +22,20 @@ const (
 // producer is an idempotent client. It never gives up on a batch.
 type producer struct {
 	id      id.Producer
-	client  *client
+	client  *client             // to a lone node
+	callers map[id.Node]*caller // to a cluster
+	// hasty makes it ask a cluster for acks=1, whose answer a failover may undo.
+	hasty   bool
 	streams map[*partition]*stream
+}
+
+func newProducer() *producer {
+	return &producer{id: id.NoProducer, streams: map[*partition]*stream{}, callers: map[id.Node]*caller{}}
+}
+
+func (l *ledger) name(p *producer, given int64) {
+	require(!l.producerIDs[given], errLost, "producer id %d was given out twice", given)
+	p.id, l.producerIDs[given] = id.Producer(given), true
 }
 
 // stream is a producer's batches for one partition.
@@ -33,7 +45,8 @@ type stream struct {
 	unacked   []*sent
 	offered   int // this many of them went out since the last retry
 	inFlight  int
-	failed    bool // they all go again, once none is in flight
+	node      id.Node // where they are in flight to
+	failed    bool    // they all go again, once none is in flight
 }
 
 func (p *producer) stream(to *partition) *stream {
@@ -57,13 +70,27 @@ func (b *boot) produce(p *producer, to []*partition, fresh bool) {
 	if p.client == nil || p.client.closed {
 		p.client = b.connect()
 	}
-	req := &kmsg.ProduceRequest{Version: 13, Acks: pick[int16](b.rand, -1, 1), TimeoutMillis: 30_000}
-	var offers []offer
+	var streams []*stream
 	for _, part := range to {
 		s := p.stream(part)
-		if fresh && !s.failed && s.offered == len(s.unacked) && len(s.unacked) < maxInFlight {
-			s.add(b.makeBatch(p.id, s))
+		if streams = append(streams, s); fresh && s.hasRoom() {
+			made := b.makeBatch(p.id, s, b.spread(20<<10), b.appetite.largeOdds)
+			made.boot, made.turn = b.counts[boots], b.turns
 		}
+	}
+	req := &kmsg.ProduceRequest{Version: 13, Acks: pick[int16](b.rand, -1, 1), TimeoutMillis: 30_000}
+	b.offer(&p.client.session, req, streams, b.acknowledged)
+}
+
+func (s *stream) hasRoom() bool {
+	return !s.failed && s.offered == len(s.unacked) && len(s.unacked) < maxInFlight
+}
+
+// offer sends req with the next batch of each stream that has one to send. acknowledged judges the answer for one.
+func (w *world) offer(to *session, req *kmsg.ProduceRequest, streams []*stream, acknowledged func(offer, *kmsg.ProduceResponseTopicPartition) bool) {
+	var offers []offer
+	for _, s := range streams {
+		part := s.partition
 		if s.failed || s.offered == len(s.unacked) {
 			continue
 		}
@@ -77,9 +104,9 @@ func (b *boot) produce(p *producer, to []*partition, fresh bool) {
 		s.inFlight++
 	}
 	if len(offers) > 0 {
-		send(p.client, req, func(resp *kmsg.ProduceResponse) {
+		send(to, req, func(resp *kmsg.ProduceResponse) {
 			for _, o := range offers {
-				b.produced(o, resp)
+				w.produced(o, resp != nil && acknowledged(o, w.answerTo(o, resp)))
 			}
 		})
 	}
@@ -92,51 +119,57 @@ func (s *stream) add(next *sent) {
 	s.last, s.unacked, s.partition.sent[next.batchID] = next, append(s.unacked, next), next
 }
 
-func (b *boot) makeBatch(producer id.Producer, to *stream) *sent {
-	s := &sent{batchID: batchID{producer: producer}, base: id.NoOffset, epoch: id.NoTerm, boot: b.counts[boots], turn: b.turns}
+// makeBatch adds a batch to a stream: one of the given size, or, once in largeOdds times, a large one.
+func (w *world) makeBatch(producer id.Producer, to *stream, size, largeOdds int) *sent {
+	s := &sent{batchID: batchID{producer: producer}, base: id.NoOffset, epoch: id.NoTerm}
 	if to.last != nil {
 		s.sequence = to.last.sequence + int32(len(to.last.records))
 	}
-	t, size := to.partition.topic, b.spread(20<<10)
-	if b.chance(b.appetite.largeOdds) {
-		size = largestValue - b.rand.IntN(largestValue*2/3)
+	t := to.partition.topic
+	if w.chance(largeOdds) {
+		size = largestValue - w.rand.IntN(largestValue*2/3)
 	}
-	s.records = make([]batch.Record, b.spread(12))
+	s.records = make([]batch.Record, w.spread(12))
 	for i := range s.records {
 		r := &s.records[i]
-		if r.Key = fmt.Append(nil, b.spread(40)); t.policy != compacted || !b.chance(4) {
-			r.Value = b.noise[b.rand.IntN(largestValue):][:min(size, t.segmentBytes*7/8)/len(s.records)]
+		if r.Key = fmt.Append(nil, w.spread(40)); t.policy != compacted || !w.chance(4) {
+			r.Value = noise[w.rand.IntN(largestValue):][:min(size, t.segmentBytes*7/8)/len(s.records)]
 		}
 	}
 	const atCRC, atAttributes, atProducer, atEpoch, atSequence = 17, 21, 43, 51, 53
-	s.bytes = batch.Build(b.clock.Now().UnixMilli(), s.records)
+	s.bytes = batch.Build(w.clock.Now().UnixMilli(), s.records)
 	binary.BigEndian.PutUint64(s.bytes[atProducer:], uint64(producer))
 	binary.BigEndian.PutUint16(s.bytes[atEpoch:], 0)
 	binary.BigEndian.PutUint32(s.bytes[atSequence:], uint32(s.sequence))
 	binary.BigEndian.PutUint32(s.bytes[atCRC:], crc32.Checksum(s.bytes[atAttributes:], crc32.MakeTable(crc32.Castagnoli)))
+	to.add(s)
 	return s
 }
 
-func (b *boot) produced(o offer, resp *kmsg.ProduceResponse) {
-	if resp == nil || !b.acknowledged(o, resp) {
+func (w *world) produced(o offer, acknowledged bool) {
+	if !acknowledged {
 		o.failed = true
 	} else if !o.failed {
 		o.unacked, o.offered = o.unacked[1:], o.offered-1
-		b.counts[recordsAcknowledged] += len(o.batch.records)
+		w.counts[recordsAcknowledged] += len(o.batch.records)
 	}
 	if o.inFlight--; o.inFlight == 0 && o.failed {
 		o.failed, o.offered = false, 0
 	}
 }
 
-// acknowledged checks the answer for one batch.
-func (b *boot) acknowledged(o offer, resp *kmsg.ProduceResponse) bool {
+func (w *world) answerTo(o offer, resp *kmsg.ProduceResponse) *kmsg.ProduceResponseTopicPartition {
 	p := o.partition
 	t := slices.IndexFunc(resp.Topics, func(t kmsg.ProduceResponseTopic) bool { return t.TopicID == p.topic.id })
 	answers := resp.Topics[t].Partitions
-	answer := answers[slices.IndexFunc(answers, func(a kmsg.ProduceResponseTopicPartition) bool { return a.Partition == p.number })]
-	b.note("%s answers batch %v with code %d, offset %d", p, o.batch.batchID, answer.ErrorCode, answer.BaseOffset)
-	switch code := answer.ErrorCode; {
+	answer := &answers[slices.IndexFunc(answers, func(a kmsg.ProduceResponseTopicPartition) bool { return a.Partition == p.number })]
+	w.note("%s answers batch %v with code %d, offset %d", p, o.batch.batchID, answer.ErrorCode, answer.BaseOffset)
+	return answer
+}
+
+// acknowledged checks the answer for one batch.
+func (b *boot) acknowledged(o offer, answer *kmsg.ProduceResponseTopicPartition) bool {
+	switch p, code := o.partition, answer.ErrorCode; {
 	case code == kerr.KafkaStorageError.Code && b.volume.mayRefuse():
 		b.counts[fullRefusals]++
 	case code == kerr.RequestTimedOut.Code && b.volume.mayRefuse():
@@ -147,7 +180,7 @@ func (b *boot) acknowledged(o offer, resp *kmsg.ProduceResponse) bool {
 		b.excuse(p, "Produce", code)
 	default:
 		afterFailure := b.failure != nil && o.batch.boot == b.counts[boots] && o.batch.turn > b.failedAt
-		require(!afterFailure || shard.Of(id.Partition{Topic: p.topic.id, Number: p.number}, b.shards) != b.failedShard,
+		require(!afterFailure || shard.Of(p.id(), b.shards) != b.failedShard,
 			errWrong, "%s acknowledged a batch that came after this failure: %w", p, b.failure)
 		if o.batch.boot < b.counts[boots] && o.batch.base != id.NoOffset {
 			b.counts[retriesRecognised]++
@@ -160,6 +193,10 @@ func (b *boot) acknowledged(o offer, resp *kmsg.ProduceResponse) bool {
 // excuse accepts an error only if it is retriable, and the topic or the node is on its way out.
 func (b *boot) excuse(p *partition, api string, code int16) {
 	err := kerr.ErrorForCode(code)
+	if api == "Fetch" && code == kerr.KafkaStorageError.Code {
+		require(b.end == ioErrors, errLost, "%s cannot be read", p)
+		return
+	}
 	require(kerr.IsRetriable(err) && (p.topic.state != present || b.stopping), errWrong, "%s of %s: %w", api, p, err)
 }
 

@@ -17,8 +17,7 @@ func (b *boot) reconcile() bool {
 	if resp == nil {
 		return false
 	}
-	b.cluster = cmp.Or(b.cluster, *resp.ClusterID)
-	require(b.cluster == *resp.ClusterID, errLost, "cluster %s is now %s", b.cluster, *resp.ClusterID)
+	b.checkCluster(resp)
 	listed := map[string]*kmsg.MetadataResponseTopic{}
 	for i, t := range resp.Topics {
 		listed[*t.Topic] = &resp.Topics[i]
@@ -29,6 +28,11 @@ func (b *boot) reconcile() bool {
 		b.reconcileTopic(t, listed[t.name])
 	}
 	return b.reconcileSettings() && (!b.hasOffsets || b.reconcileCommits())
+}
+
+func (l *ledger) checkCluster(resp *kmsg.MetadataResponse) {
+	l.clusterID = cmp.Or(l.clusterID, *resp.ClusterID)
+	require(l.clusterID == *resp.ClusterID, errLost, "cluster %s is now %s", l.clusterID, *resp.ClusterID)
 }
 
 func (b *boot) reconcileTopic(t *topic, listed *kmsg.MetadataResponseTopic) {
@@ -67,21 +71,13 @@ func (b *boot) reconcileSettings() bool {
 }
 
 func (b *boot) reconcileCommits() bool {
-	resp := ask[*kmsg.OffsetFetchResponse](b, &kmsg.OffsetFetchRequest{Version: 7, Group: groupName}, b.awaitWrite)
+	resp := ask[*kmsg.OffsetFetchResponse](b, offsetFetch(), b.awaitWrite)
 	if resp == nil {
 		return false
 	}
 	succeeded("OffsetFetch", resp.ErrorCode)
 	for _, p := range b.live() {
-		offset := int64(id.NoOffset)
-		for _, t := range resp.Topics {
-			for _, answer := range t.Partitions {
-				if t.Topic == p.topic.name && answer.Partition == p.number {
-					offset = answer.Offset
-				}
-			}
-		}
-		p.commit.observe("committed offset", p, offset)
+		p.commit.observe("committed offset", p, committedOffset(resp, p))
 	}
 	return true
 }

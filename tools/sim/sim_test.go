@@ -14,16 +14,24 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestPromisesOutlastPowerCuts(t *testing.T) {
-	total, err := run(options{seed: 1, cuts: 200})
+// checkRun requires that a run breaks no promise, and reaches all that it counts.
+func checkRun(t *testing.T, o options) {
+	t.Helper()
+	total, err := run(o)
 	if err != nil {
 		t.Fatal(err)
 	}
-	for e, n := range total {
-		if n == 0 {
+	for e, end := eventsOf(o.cluster); e < end; e++ {
+		if total[e] == 0 {
 			t.Errorf("the load reached no %s", eventNames[e])
 		}
 	}
+}
+
+func TestPromisesOutlastPowerCuts(t *testing.T) { checkRun(t, options{seed: 1, cuts: 200}) }
+
+func TestAClusterKeepsItsPromisesAndHeals(t *testing.T) {
+	checkRun(t, options{seed: 1, cluster: true, seeds: 300})
 }
 
 func TestADiskThatIgnoresFlushesLosesData(t *testing.T) {
@@ -40,15 +48,18 @@ func TestADiskThatIgnoresFlushesLosesData(t *testing.T) {
 }
 
 func TestASeedAlwaysGivesTheSameTrace(t *testing.T) {
-	digests := map[uint32]bool{}
-	for seed := range uint64(3) {
-		first, second := runHistory(seed, options{}), runHistory(seed, options{})
-		if first != second {
-			t.Errorf("seed %d gave %+v, then %+v", seed, first, second)
+	for _, o := range []options{{}, {cluster: true}} {
+		const count = 8
+		digests := map[uint32]bool{}
+		for seed := range uint64(count) {
+			first, second := runHistory(seed, o), runHistory(seed, o)
+			if first != second {
+				t.Errorf("seed %d of %+v gave %+v, then %+v", seed, o, first, second)
+			}
+			digests[first.digest] = true
 		}
-		digests[first.digest] = true
-	}
-	if len(digests) != 3 {
-		t.Errorf("three seeds gave %d traces", len(digests))
+		if len(digests) != count {
+			t.Errorf("%d seeds of %+v gave %d traces", count, o, len(digests))
+		}
 	}
 }

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"math"
 	"path/filepath"
+	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -10,6 +13,9 @@ import (
 
 // reserve is what the broker leaves free for each shard and directory, on a volume small enough for the least journal window.
 const reserve = 4 << 20
+
+// forWorkers is how many segments may be open beyond the limit.
+const forWorkers = 2
 
 type fullness int
 
@@ -22,16 +28,21 @@ const (
 // volume is the disk. It traces what the broker does to it, and tells from that alone which routes the load has reached.
 type volume struct {
 	*disk.Memory
-	history  *history
+	world    *world
+	power    *disk.Power
+	name     string
 	capacity int64
 	state    fullness
 	relieved time.Time
-	mayOpen  int // this many more segments
+	mayOpen  int  // this many more segments
+	failing  bool // the next write or flush fails
+	writes   []write
 }
 
-func newVolume(h *history) *volume {
+func newVolume(w *world, name string) *volume {
 	const capacity = 192 << 20
-	return &volume{Memory: disk.NewMemory(capacity), history: h, capacity: capacity}
+	m := disk.NewMemory(capacity)
+	return &volume{Memory: m, world: w, power: disk.NewPower(m, w.rand), name: name, capacity: capacity}
 }
 
 // squeeze leaves only so many bytes free.
@@ -40,20 +51,20 @@ func (v *volume) squeeze(state fullness, leave int64) {
 	free, _, _ := v.Space("")
 	v.Resize(v.capacity - free + leave)
 	v.state = state
-	v.history.note("the volume has %d bytes free", leave)
+	v.world.note("the volume has %d bytes free", leave)
 }
 
 func (v *volume) relieve() {
 	v.Resize(v.capacity)
-	v.state, v.relieved = roomy, v.history.clock.Now()
-	v.history.note("the volume has room")
+	v.state, v.relieved = roomy, v.world.clock.Now()
+	v.world.note("the volume has room")
 }
 
 // cutPower keeps the free space of a full volume. Files whose removal was not flushed may come back, but a real file system
 // would not yet have given their space to anyone else.
 func (v *volume) cutPower() {
 	before, _, _ := v.Space("")
-	v.history.power.Restore()
+	v.power.Restore()
 	if after, _, _ := v.Space(""); v.state != roomy && after < before {
 		v.squeeze(v.state, before)
 	}
@@ -61,7 +72,7 @@ func (v *volume) cutPower() {
 
 // mayRefuse reports whether the volume is full, or was so lately that the broker need not have noticed.
 func (v *volume) mayRefuse() bool {
-	return v.state != roomy || v.history.clock.Now().Sub(v.relieved) < patience/2
+	return v.state != roomy || v.world.clock.Now().Sub(v.relieved) < patience/2
 }
 
 func (v *volume) Open(path string, create bool) (disk.File, error) {
@@ -70,45 +81,88 @@ func (v *volume) Open(path string, create bool) (disk.File, error) {
 		return nil, err
 	}
 	if create && isSegment(path) && strings.Count(filepath.Base(path), ".") == 2 {
-		v.history.counts[segmentsCompacted]++
+		v.world.counts[segmentsCompacted]++
 	}
 	if isSegment(path) {
 		v.mayOpen--
 		require(v.mayOpen >= 0, errWrong, "%s is one more open file than the limit allows", path)
 	}
-	return &file{File: f, history: v.history, path: path}, nil
+	return &file{File: f, volume: v, path: path}, nil
 }
 
 func (v *volume) Remove(path string) error {
 	err := v.Memory.Remove(path)
-	if v.history.note("remove %s: %v", path, err); err == nil && isSegment(path) {
-		v.history.counts[segmentsRemoved]++
+	if v.world.note("%s: remove %s: %v", v.name, path, err); err == nil && isSegment(path) {
+		v.world.counts[segmentsRemoved]++
 	}
 	return err
+}
+
+// fail lets so many steps of a write succeed.
+func (v *volume) fail(after int) {
+	v.failing = false
+	v.power.FailAfter(after)
+}
+
+// defuse takes back a cut that has not come.
+func (v *volume) defuse() { v.power.CutAfter(math.MaxInt) }
+
+type write struct {
+	path     string
+	from, to int64
+	at       time.Time
+}
+
+func (v *volume) writtenBefore(t time.Time) int {
+	return sort.Search(len(v.writes), func(i int) bool { return v.writes[i].at.After(t) })
+}
+
+// flip turns over one bit that was written among the first so many writes, and not since. It reports whether it did.
+func (v *volume) flip(writes int, segment bool) bool {
+	old := slices.DeleteFunc(slices.Clone(v.writes[:writes]), func(w write) bool { return isSegment(w.path) != segment })
+	if len(old) == 0 {
+		return false
+	}
+	// Late writes are likelier to matter still, and so are their first bytes, as padding fills the last page.
+	w := old[len(old)-v.world.spread(len(old))]
+	at := w.from + int64(v.world.spread(int(w.to-w.from))) - 1
+	if slices.ContainsFunc(v.writes[writes:], func(later write) bool { return later.path == w.path && later.from <= at && at < later.to }) {
+		return false
+	}
+	path := strings.TrimSuffix(w.path, ".new") // the manifest is renamed once written
+	err := v.FlipBit(path, at, v.world.rand.IntN(8))
+	v.world.note("%s: flip a bit of %s at %d: %v", v.name, path, at, err)
+	return err == nil
 }
 
 func isSegment(path string) bool { return filepath.Ext(path) == ".log" }
 
 type file struct {
 	disk.File
-	history *history
+	volume  *volume
 	path    string
 	written bool
 }
 
 func (f *file) WriteAt(buffers [][]byte, at int64, sync bool) error {
+	if f.volume.failing && sync {
+		f.volume.fail(f.volume.world.rand.IntN(2))
+	} else if f.volume.failing {
+		f.volume.fail(0)
+	}
 	err, size := f.File.WriteAt(buffers, at, sync), 0
 	for _, b := range buffers {
 		size += len(b)
 	}
-	f.history.note("write %s, %d to %d, flushed %t: %v", f.path, at, at+int64(size), sync, err)
+	f.volume.world.note("%s: write %s, %d to %d, flushed %t: %v", f.volume.name, f.path, at, at+int64(size), sync, err)
+	f.volume.writes = append(f.volume.writes, write{f.path, at, at + int64(size), f.volume.world.clock.Now()})
 	switch {
 	case err != nil:
 		return err
 	case isSegment(f.path) && sync:
-		f.history.counts[directWrites]++
+		f.volume.world.counts[directWrites]++
 	case !isSegment(f.path) && at == 0 && f.written:
-		f.history.counts[journalsRecycled]++
+		f.volume.world.counts[journalsRecycled]++
 	}
 	f.written = f.written || at == 0
 	return nil
@@ -116,13 +170,16 @@ func (f *file) WriteAt(buffers [][]byte, at int64, sync bool) error {
 
 func (f *file) Close() error {
 	if isSegment(f.path) {
-		f.history.volume.mayOpen++
+		f.volume.mayOpen++
 	}
 	return f.File.Close()
 }
 
 func (f *file) Sync() error {
+	if f.volume.failing {
+		f.volume.fail(0)
+	}
 	err := f.File.Sync()
-	f.history.note("flush %s: %v", f.path, err)
+	f.volume.world.note("%s: flush %s: %v", f.volume.name, f.path, err)
 	return err
 }
