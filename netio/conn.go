@@ -54,12 +54,14 @@ type Handler interface {
 
 // Conn is one connection.
 type Conn struct {
-	hub     *Hub
-	socket  Socket
-	handler Handler
-	inHub   *list.Element
-	active  time.Time
-	closed  bool
+	hub      *Hub
+	socket   Socket
+	handler  Handler
+	inHub    *list.Element
+	active   time.Time
+	closed   bool
+	duplex   bool
+	received int64
 
 	// Bytes that are received and not yet served are in[start:end] of a block of the connection's own.
 	in         *mem.Block
@@ -112,7 +114,17 @@ func (c *Conn) wake() {
 	}
 }
 
+// Duplex makes the connection read whatever comes, even while its own writes wait. Two peers that each read only when they
+// had written would deadlock, so the protocol must bound what is sent.
+func (c *Conn) Duplex() { c.duplex = true }
+
+// Received counts the bytes that have been read, whole frames or not.
+func (c *Conn) Received() int64 { return c.received }
+
 func (c *Conn) stopped() bool {
+	if c.duplex {
+		return c.closed
+	}
 	c.deferred = c.deferred || c.backlogged()
 	return c.paused || c.blocked || c.closed || c.deferred
 }
@@ -263,6 +275,7 @@ func (c *Conn) read(p []byte) int {
 	default:
 		c.readable = n == len(p) || c.hungUp
 		c.hub.received += n
+		c.received += int64(n)
 		c.moved(n)
 	}
 	return n

@@ -1,7 +1,9 @@
 package shard
 
 import (
+	"math"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -28,6 +30,10 @@ type Append struct {
 // Appends is one request's batches for one shard. It may be used again after Done.
 type Appends struct {
 	Items []*Append
+	// Acks is the request's. With 0 or 1, an item is done once this replica has it durably.
+	Acks int16
+	// Deadline is when the items that still wait for other replicas get REQUEST_TIMED_OUT.
+	Deadline time.Time
 	// Done is called on that shard, once every item is committed or refused.
 	Done func()
 
@@ -50,6 +56,9 @@ func (s *Shard) take(a *Appends) (all bool) {
 		item := a.Items[a.taken]
 		r, code := s.leader(item.Partition, id.NoTerm)
 		if item.of = a; r == nil {
+			if follower := s.replicas[item.Partition]; follower != nil && item.Code == 0 {
+				follower.state.Defer(item.Batch)
+			}
 			item.committed(code)
 			continue
 		}
@@ -83,14 +92,7 @@ func (s *Shard) canResumeAppends() bool {
 // their requests hold memory, and enough of those would keep the shard from reading any other.
 func (s *Shard) timeOutAppends() {
 	for _, log := range s.Store.Stuck() {
-		r := s.replicas[log.Partition()]
-		r.waiters = slices.DeleteFunc(r.waiters, func(w waiter) bool {
-			a, ok := w.committer.(*Append)
-			if ok {
-				a.committed(kerr.RequestTimedOut.Code)
-			}
-			return ok
-		})
+		s.replicas[log.Partition()].timeOut(func(*Appends) bool { return true })
 	}
 }
 
@@ -112,13 +114,20 @@ func (r *Replica) produce(a *Append) {
 		a.committed(a.Code)
 		return
 	}
+	waiters := &r.hasty
+	if a.of.Acks < 0 {
+		waiters = &r.waiters
+	}
 	switch verdict := r.state.Judge(a.Batch, r.log.Next()); {
 	case int64(len(a.Batch)) > r.config.SegmentBytes:
 		a.committed(kerr.RecordListTooLarge.Code)
+	case a.of.Acks < 0 && r.underReplicated():
+		r.state.Defer(a.Batch)
+		a.committed(kerr.NotEnoughReplicas.Code)
 	case verdict.Duplicate:
-		// The first copy may still be on its way to the disk.
+		// The first copy may still be on its way to the disks.
 		a.Duplicate, a.Base, a.Timestamp = true, verdict.Base, verdict.Timestamp
-		r.await(a)
+		r.awaitIn(waiters, a)
 	case r.log.Full():
 		r.state.Defer(a.Batch)
 		a.committed(kerr.KafkaStorageError.Code)
@@ -127,16 +136,24 @@ func (r *Replica) produce(a *Append) {
 	default:
 		a.Base, a.Timestamp = r.log.Next(), a.Batch.MaxTimestamp()
 		r.append(a.Batch)
-		r.await(a)
+		r.awaitIn(waiters, a)
 	}
 }
 
-// append is the one way into a log's segments.
+// append is a leader's one way into its segments.
 func (r *Replica) append(b batch.Batch) {
-	c := r.config
 	b.Stamp(r.log.Next(), r.Epoch())
-	r.log.Append(b, wal.Roll{Bytes: c.SegmentBytes, Ms: c.SegmentMs - int64(r.jitter*float64(min(c.SegmentJitterMs, c.SegmentMs)))})
-	r.raft.Appended(int64(b.NextOffset() - b.BaseOffset()))
+	r.log.Append(b, r.roll())
+	r.stir()
+}
+
+func (r *Replica) roll() wal.Roll {
+	c := r.config
+	if c == nil {
+		// A follower that has restarted can be sent batches before it knows its topic.
+		return wal.Roll{Bytes: math.MaxInt32, Ms: math.MaxInt64}
+	}
+	return wal.Roll{Bytes: c.SegmentBytes, Ms: c.SegmentMs - int64(r.jitter*float64(min(c.SegmentJitterMs, c.SegmentMs)))}
 }
 
 // appendOwn appends the broker's own records as one batch, and calls done in the order of the calls. They use the disk's
@@ -146,6 +163,8 @@ func (r *Replica) appendOwn(records []batch.Record, done func(code int16)) {
 	switch {
 	case len(b) > r.config.Rules.MaxBytes:
 		r.await(onCommit(func(int16) { done(kerr.MessageTooLarge.Code) }))
+	case r.underReplicated():
+		r.await(onCommit(func(int16) { done(kerr.NotEnoughReplicas.Code) }))
 	case r.coordinator != nil && r.log.Overdrawn():
 		// The rest of the reserve is for the deletions that free space.
 		r.await(onCommit(func(int16) { done(kerr.KafkaStorageError.Code) }))

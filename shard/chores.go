@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"log/slog"
 	"time"
 
 	"millrace/shard/clock"
@@ -28,7 +29,10 @@ func (s *Shard) startChores() {
 		s.Store.Tick()
 		s.Hub.Sweep(c.ConnectionsMaxIdle)
 		s.starveReads()
+		s.network.checkDisk()
+		s.runErrands()
 	})
+	s.startScrub()
 	s.every(&s.chores.retention, min(c.RetentionCheckInterval, firstRetention), c.RetentionCheckInterval, s.expire)
 	s.every(&s.chores.compaction, c.CleanerBackoff, c.CleanerBackoff, s.compact)
 }
@@ -43,40 +47,53 @@ func (s *Shard) every(t *clock.Timer, first, interval time.Duration, run func())
 	s.Timers.Set(t, s.now.Add(first))
 }
 
-// served returns the log's replica if that leads a known topic.
-func (s *Shard) served(log *wal.Log) *Replica {
-	r, _ := s.leader(log.Partition(), id.NoTerm)
-	return r
+// complain logs an error, though not on every retry.
+func (s *Shard) complain(what string, p id.Partition, cause error) {
+	if s.now.Sub(s.chores.complained) >= tickInterval {
+		s.chores.complained = s.now
+		slog.Error(what, "topic_id", p.Topic, "partition", p.Number, "error", cause)
+	}
+}
+
+// maintained returns the log's replica if its data may be deleted: the settings of the last run may have changed since.
+func (s *Shard) maintained(log *wal.Log) *Replica {
+	if r := s.replicas[log.Partition()]; r.config != nil && r.raft.Whole() && s.meta.Current && !s.stopping {
+		return r
+	}
+	return nil
 }
 
 func (s *Shard) expire() {
 	for _, log := range s.Store.Logs() {
-		r := s.served(log)
+		r := s.maintained(log)
 		if r == nil {
 			continue
 		}
 		r.state.ExpireProducers(s.now.UnixMilli(), s.Config.ProducerIDExpiration.Milliseconds())
-		log.Trim(r.state.Start())
-		if c := r.config; c.Delete {
+		r.tidy()
+		if c := r.config; c.Delete && r.serving {
 			r.DeleteBelow(log.Expired(c.RetentionMs, c.RetentionBytes, r.high), func(int16) {})
 		}
 	}
 }
 
-// compact starts on the next log that is due, and comes back as soon as that is finished.
+// compact starts on the next log that is due, and comes back as soon as that is finished. Each replica compacts for itself.
 func (s *Shard) compact() {
 	logs := s.Store.Logs()
 	for range logs {
 		s.chores.nextToCompact = (s.chores.nextToCompact + 1) % len(logs)
-		r := s.served(logs[s.chores.nextToCompact])
-		if r == nil || !r.config.Compact || r.replaying || !s.Config.CleanerEnable && r.config != controlConfig {
+		r := s.maintained(logs[s.chores.nextToCompact])
+		if r == nil || !r.config.Compact || r.replays > 0 || r.raft.Damaged() || !s.Config.CleanerEnable && r.config != controlConfig {
 			continue
 		}
-		c := r.config
-		if r.log.Compact(wal.Compaction{Limit: r.high, MinDirtyRatio: c.MinCleanableDirtyRatio, MinLagMs: c.MinCompactionLagMs,
+		c, limit := r.config, r.raft.Needed()
+		if c == controlConfig {
+			limit = min(limit, s.control.applied)
+		}
+		if r.log.Compact(wal.Compaction{Limit: limit, MinDirtyRatio: c.MinCleanableDirtyRatio, MinLagMs: c.MinCompactionLagMs,
 			MaxLagMs: c.MaxCompactionLagMs, TombstoneMs: c.DeleteRetentionMs, SegmentBytes: c.SegmentBytes, Pinned: r.state.LastBatches},
 			func(succeeded bool) {
-				if r.log.Trim(r.state.Start()); succeeded {
+				if r.tidy(); succeeded {
 					s.compact()
 				}
 			}) {

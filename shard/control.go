@@ -1,11 +1,15 @@
 package shard
 
 import (
-	"fmt"
 	"log/slog"
+	"maps"
 	"math"
+	"reflect"
 	"slices"
+	"time"
 
+	"millrace/netio/peer"
+	"millrace/raftlite"
 	"millrace/shard/config"
 	"millrace/shard/controller"
 	"millrace/shard/id"
@@ -13,177 +17,228 @@ import (
 	"millrace/wal/batch"
 )
 
-const controlTopic = "__cluster_metadata"
+const (
+	// settleTime is the longest that an answer, or a start, waits for leaders and for the other nodes.
+	settleTime = 3 * time.Second
+	// ownTimeout is for the node's own requests, which it makes again.
+	ownTimeout = 10 * time.Second
+)
 
-// controlPartition has the id that Kafka gives its own metadata log, which no topic can draw.
-var controlPartition = id.Partition{Topic: id.UUID{15: 1}}
+var controlPartition = meta.ControlPartition
 
 var controlConfig = &config.Topic{
 	Compact: true, SegmentBytes: 8 << 20, SegmentMs: math.MaxInt64, MaxCompactionLagMs: math.MaxInt64,
 	MinCleanableDirtyRatio: 0.5, Rules: batch.Rules{MaxBytes: math.MaxInt32},
 }
 
-// control runs the controller on its replica, one decision at a time.
+// control is a node's copy of the controller. It follows the controller's log, hears the leaders' announcements, and
+// shows every shard the result.
 type control struct {
 	shard   *Shard
-	replica *Replica
+	replica *Replica // nil until the node has a cluster
 	machine *controller.Controller
-	queue   []decision
-	busy    bool
-	erasing map[id.UUID]bool
-}
+	founding
+	requests
+	decisions
 
-type decision struct {
-	decide func(*controller.Controller) []batch.Record
-	done   func()
-}
+	applied  id.Offset
+	refills  int
+	loading  bool     // a worker has the machine
+	broken   bool     // the log cannot be read until it is refilled
+	deferred []func() // what waits for the machine
 
-// Decide has the controller make a decision, on its own shard. done runs here, once the records are committed, every
-// shard sees their effect, and new partitions have leaders.
-func (s *Shard) Decide(decide func(*controller.Controller) []batch.Record, done func()) {
-	owner := s.Owner(controlPartition)
-	s.Ask(owner, func(finish func()) {
-		owner.control.queue = append(owner.control.queue, decision{decide, finish})
-		owner.control.next()
-	}, done)
+	stirred    bool
+	stale      bool // the machine has changed since the last snapshot
+	publishing bool
+	published  id.Offset
+	// young is the topics whose new partitions have no leaders yet, and until when that is worth waiting for.
+	young map[id.UUID]time.Time
+
+	live                 map[id.Node]bool
+	erasing              map[id.UUID]bool
+	current, registering bool
+	readyBy              time.Time // zero once the node serves
 }
 
 func (s *Shard) startControl() {
-	r := s.replicas[controlPartition]
-	if r == nil {
-		r = s.createReplica(controlPartition, controlTopic)
-	}
-	r.config = controlConfig
-	c := &control{shard: s, replica: r, machine: controller.New(s.Config, s.Cluster, s.Rand), busy: true, erasing: map[id.UUID]bool{}}
+	c := &control{shard: s, machine: controller.New(s.Config, s.Rand), stale: true, readyBy: s.now.Add(settleTime),
+		young: map[id.UUID]time.Time{}, live: map[id.Node]bool{}, erasing: map[id.UUID]bool{}}
+	c.fresh, c.seenBy, c.told = map[id.Node]id.UUID{s.Self.Node: s.Self.Disk}, map[id.Node]id.Offset{}, sighting{to: id.NoNode}
 	s.control = c
-	r.replay(controlTopic, c.machine.Apply, func() {
-		c.publish(func() {
-			s.AskAll((*Shard).reportStrays, s.Ready)
-		})
-	})
-}
-
-func (c *control) next() {
-	for !c.busy && len(c.queue) > 0 {
-		d := c.queue[0]
-		c.queue = c.queue[1:]
-		records := d.decide(c.machine)
-		if c.busy = len(records) > 0; !c.busy {
-			d.done()
-			continue
-		}
-		c.replica.appendOwn(records, func(code int16) {
-			for _, record := range records {
-				if err := c.machine.Apply(record.Key, record.Value); err != nil || code != 0 {
-					panic(fmt.Sprintf("shard: the controller's own record %q failed with code %d: %v", record.Key, code, err))
-				}
-			}
-			c.publish(d.done)
-		})
+	if s.Identity.Cluster == (id.UUID{}) {
+		c.found()
+	} else {
+		c.joined(s.Identity)
 	}
+	c.stir()
 }
 
-// publish shows every shard the controller's state, and again once the replicas that this made have leaders.
-func (c *control) publish(done func()) {
-	s, snapshot := c.shard, c.machine.Snapshot()
-	announced := false
-	s.AskAll(func(peer *Shard, finish func()) {
-		peer.adopt(snapshot, func(led []leadership) {
-			peer.Send(s, func() {
-				for _, l := range led {
-					c.machine.Announce(l.partition, s.Config.NodeID, l.epoch)
-					announced = true
-				}
-			})
-			finish()
-		})
-	}, func() {
-		if announced {
-			c.publish(done)
-			return
-		}
-		c.erase(snapshot.Deleted)
-		done()
-		c.busy = false
-		c.next()
-	})
-}
-
-// erase drops the replicas of deleted topics, and lets the controller forget them once their files are gone.
-func (c *control) erase(deleted []id.UUID) {
-	deleted = slices.DeleteFunc(slices.Clone(deleted), func(topic id.UUID) bool { return c.erasing[topic] })
-	if len(deleted) == 0 {
+// place makes every node that is known a member of the controller's group.
+func (c *control) place() {
+	if c.replica == nil {
 		return
 	}
-	for _, topic := range deleted {
-		c.erasing[topic] = true
-	}
-	c.shard.AskAll(func(peer *Shard, finish func()) {
-		all := NewJoin(finish)
-		for _, topic := range deleted {
-			for _, r := range peer.byTopic[topic] {
-				r.drop(all.Add())
-			}
-			delete(peer.byTopic, topic)
+	nw := &c.shard.network
+	p := raftlite.Placement{Voters: slices.Sorted(maps.Keys(nw.mesh.Self.Voters)), Learners: []id.Node{}}
+	for _, node := range append(slices.Sorted(maps.Keys(nw.nodes)), nw.Self.Node) {
+		if !slices.Contains(p.Voters, node) {
+			p.Learners = append(p.Learners, node)
 		}
-		all.Done()
-	}, func() {
-		c.shard.Decide(func(m *controller.Controller) []batch.Record { return m.Forget(deleted) }, func() {
-			for _, topic := range deleted {
-				delete(c.erasing, topic)
-			}
-		})
+	}
+	c.replica.raft.Place(p)
+	c.replica.settle()
+}
+
+// change runs something on the machine, as soon as no worker has it.
+func (c *control) change(run func()) {
+	if c.loading {
+		c.deferred = append(c.deferred, run)
+		return
+	}
+	run()
+	c.stale = true
+	c.stir()
+}
+
+func (c *control) announced(p id.Partition, from id.Node, term id.Term, isr []id.Node) {
+	if isr == nil {
+		from = id.NoNode
+	}
+	c.change(func() { c.machine.Announce(p, from, term, isr) })
+}
+
+func (c *control) depose(node id.Node, lost func(id.Partition) bool) {
+	c.change(func() { c.machine.Depose(node, lost) })
+}
+
+func (c *control) nodeChanged(node id.Node) {
+	c.lost(node)
+	if live := c.shard.reach(node, controlPartition) != nil; live != c.live[node] {
+		if c.live[node] = live; live {
+			slog.Info("a node is up", "node", node)
+		} else {
+			slog.Warn("a node is down", "node", node)
+		}
+		c.change(func() { c.machine.SetLive(node, live) })
+	}
+}
+
+func (c *control) receive(from id.Node, e *peer.Envelope) {
+	switch e.Type {
+	case peer.Announce:
+		c.announced(e.Partition, from, e.Term, peer.Nodes(e.Payload))
+	case peer.Request:
+		c.queue = append(c.queue, &decision{from: from, round: e.Round, body: slices.Clone(e.Payload)})
+	case peer.Response:
+		c.answered(from, &e.Message)
+	case peer.Seen:
+		c.seenBy[from] = id.Offset(e.Index)
+	default:
+	}
+	c.stir()
+}
+
+// stir has work run once, after the news that is on hand.
+func (c *control) stir() {
+	if !c.stirred {
+		c.stirred = true
+		c.shard.Send(c.shard, c.work)
+	}
+}
+
+func (c *control) tick() {
+	if c.tickFounding(); c.impatient() {
+		c.stir()
+	}
+}
+
+// impatient reports whether anything waits with a time limit.
+func (c *control) impatient() bool {
+	return !c.readyBy.IsZero() || len(c.young)+len(c.pending)+len(c.decided) > 0
+}
+
+func (c *control) work() {
+	s := c.shard
+	if c.stirred = false; s.stopping {
+		return
+	}
+	if c.replica != nil {
+		c.load()
+		c.decide()
+		c.register()
+	}
+	c.publish()
+	c.report()
+	c.respond()
+	c.dispatch()
+	settled := c.current && s.meta.Current && !c.publishing && len(c.young) == 0
+	if !c.readyBy.IsZero() && (settled || s.now.After(c.readyBy)) {
+		c.readyBy = time.Time{}
+		s.Ready()
+	}
+	if c.impatient() {
+		s.needTicks()
+	}
+}
+
+// load applies the records that have committed.
+func (c *control) load() {
+	r := c.replica
+	if c.loading || !r.raft.Whole() {
+		return
+	}
+	if c.refills != r.refills {
+		c.refills, c.applied, c.broken = r.refills, 0, false
+		c.machine.Reset()
+	}
+	if c.broken || c.applied >= r.high {
+		return
+	}
+	c.loading = true
+	r.replay(meta.ControlTopic, c.applied, c.machine.Apply, func(next id.Offset, damaged bool) {
+		c.applied, c.broken, c.loading, c.stale = next, damaged, false, true
+		for _, run := range c.deferred {
+			run()
+		}
+		c.deferred = nil
+		c.stir()
 	})
 }
 
-type leadership struct {
-	partition id.Partition
-	epoch     id.Term
+// caughtUp reports whether the machine is free, and has all that the log has committed.
+func (c *control) caughtUp() bool {
+	r := c.replica
+	return !c.loading && c.refills == r.refills && c.applied >= r.high && r.raft.Whole()
 }
 
-// adopt takes a snapshot, makes the replicas that it lacks, and reports those that are new to it once they lead.
-func (s *Shard) adopt(snapshot *meta.Snapshot, done func([]leadership)) {
-	s.meta = snapshot
-	var led []leadership
-	all := NewJoin(func() { done(led) })
-	for _, topic := range snapshot.Changed {
-		for number := range topic.Partitions {
-			p := id.Partition{Topic: topic.ID, Number: int32(number)}
-			if s.Owner(p) != s {
-				continue
-			}
-			r := s.replicas[p]
-			if r == nil {
-				r = s.createReplica(p, topic.Name)
-			}
-			known := r.config != nil
-			if r.config = topic.Config; known {
-				continue
-			}
-			if topic.Name == meta.OffsetsTopic {
-				r.startCoordinator()
-			}
-			finish := all.Add()
-			r.onceServing(func() {
-				led = append(led, leadership{p, r.Epoch()})
-				finish()
-			})
-		}
+// registration is this node as the others and the clients should know it.
+func (s *Shard) registration() meta.Node {
+	c := s.Config
+	n := meta.Node{Member: s.Self, Rack: c.Rack, Shards: len(s.peers), Live: true}
+	if c.Peer != nil {
+		n.Peer = c.Peer.Advertised()
 	}
-	if offsets := snapshot.Topic(meta.OffsetsTopic); offsets != nil {
-		for _, r := range s.byTopic[offsets.ID] {
-			r.coordinator.setTopics(snapshot)
-		}
+	for _, l := range c.Listeners {
+		n.Endpoints = append(n.Endpoints, meta.Endpoint{Listener: l.Name, Host: l.AdvertisedHost, Port: l.AdvertisedPort})
 	}
-	all.Done()
+	return n
 }
 
-// reportStrays names the logs that the metadata knows nothing of. Only a committed deletion removes data.
-func (s *Shard) reportStrays(finish func()) {
-	for _, log := range s.Store.Logs() {
-		if p := log.Partition(); s.replicas[p].config == nil && !slices.Contains(s.meta.Deleted, p.Topic) {
-			slog.Warn("a log belongs to no topic, and is kept but not served", "dir", log.Dir(), "topic_id", p.Topic, "partition", p.Number)
-		}
+// register tells the controller of this node. The answer also shows that the metadata here is no longer that of the last run.
+func (c *control) register() {
+	if c.registering {
+		return
 	}
-	finish()
+	s := c.shard
+	if self := s.registration(); !c.current || !c.publishing && !reflect.DeepEqual(s.meta.Node(s.Self.Node), &self) {
+		c.registering = true
+		c.ask(controller.RegisterRequest(self), ownTimeout, func(response []byte) {
+			if c.registering = false; response != nil && !c.current {
+				c.current = true
+				c.change(c.machine.SetCurrent)
+				s.AskAll((*Shard).reportStrays, func() {})
+			}
+			c.stir()
+		})
+	}
 }

@@ -19,7 +19,7 @@ type coordinator struct {
 	timer   clock.Timer
 	loaded  bool
 	early   []func() // requests that wait for the load
-	// open is the requests that have no answer yet, by arrival, so that they get one if the partition is deleted.
+	// open is the requests that have no answer yet, by arrival, so that they get one if the leadership ends.
 	open list.List
 }
 
@@ -31,7 +31,18 @@ func (r *Replica) startCoordinator() {
 		c.work()
 	}
 	r.coordinator = c
-	r.replay(meta.OffsetsTopic, c.machine.Load, func() {
+	compactions := r.log.Compactions()
+	r.replay(meta.OffsetsTopic, 0, c.machine.Load, func(_ id.Offset, damaged bool) {
+		if r.coordinator != c || s.stopping {
+			return
+		}
+		// A compaction that began before the load could have taken a tombstone away after its key was read.
+		if damaged || r.log.Compactions() != compactions {
+			if c.resign(); !damaged {
+				r.startCoordinator()
+			}
+			return
+		}
 		c.loaded = true
 		c.machine.SetTopics(s.now, s.meta)
 		c.machine.Start(s.now)
@@ -57,7 +68,7 @@ func (c *coordinator) work() {
 		c.replica.appendOwn(w.Records, func(code int16) {
 			// The machine must not be called from within its own call, which a refusal can be.
 			s.Send(s, func() {
-				if !c.replica.dropped {
+				if c.replica.coordinator == c {
 					w.Done(s.now, code)
 					c.work()
 				}
@@ -73,7 +84,7 @@ func (c *coordinator) work() {
 
 func (c *coordinator) resign() {
 	c.replica.shard.Timers.Stop(&c.timer)
-	c.early = nil
+	c.early, c.replica.coordinator = nil, nil
 	for c.open.Len() > 0 {
 		answer, _ := c.open.Front().Value.(func(int16))
 		answer(kerr.NotCoordinator.Code)

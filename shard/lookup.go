@@ -1,12 +1,13 @@
 package shard
 
 import (
-	"log/slog"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"millrace/shard/id"
 	"millrace/shard/partition"
+	"millrace/wal"
 	"millrace/wal/batch"
 )
 
@@ -26,8 +27,6 @@ type Partition interface {
 	MaxTimestamp() int64
 	// DeleteBelow moves the start up to an offset, which is at most the high one.
 	DeleteBelow(offset id.Offset, done func(code int16))
-	// Storage returns the log directory, and the bytes that the partition has there.
-	Storage() (dir string, bytes int64)
 }
 
 // Found is the record that a lookup by time found.
@@ -51,15 +50,18 @@ func (r *Replica) EndOfEpoch(epoch id.Term) (id.Term, id.Offset) {
 // MaxTimestamp implements Partition.
 func (r *Replica) MaxTimestamp() int64 { return r.log.MaxTimestamp() }
 
-// Storage implements Partition.
-func (r *Replica) Storage() (dir string, bytes int64) { return r.log.Dir(), r.log.Size() }
-
 // DeleteBelow implements Partition.
 func (r *Replica) DeleteBelow(offset id.Offset, done func(code int16)) {
 	if offset > r.state.Start() {
-		r.appendControl(partition.LogStart(r.Epoch(), offset))
+		r.log.AppendControl(partition.LogStart(r.Epoch(), offset))
+		r.stir()
 	}
-	r.await(onCommit(done))
+	r.await(onCommit(func(code int16) {
+		if code == kerr.NotEnoughReplicasAfterAppend.Code {
+			code = 0 // it is committed, and so it is done
+		}
+		done(code)
+	}))
 }
 
 // FindTime implements Partition.
@@ -82,16 +84,16 @@ func (r *Replica) FindTime(t int64, done func(Found, int16)) {
 	}, func(err error) { done(found, r.codeOf(err)) })
 }
 
-// codeOf turns a failure to read into its error code, and logs it, though not on every retry.
+// codeOf turns a failure to read into its error code, and acts on it.
 func (r *Replica) codeOf(err error) int16 {
-	switch s := r.shard; {
+	switch {
 	case err == nil:
 		return 0
-	case r.dropped:
+	case r.dropped || errors.Is(err, errGone):
 		return kerr.NotLeaderForPartition.Code
-	case s.now.Sub(s.chores.complained) >= tickInterval:
-		s.chores.complained = s.now
-		slog.Error("a partition cannot be read", "error", err)
+	case errors.Is(err, wal.ErrDamaged):
+		r.damage(err)
 	}
+	r.shard.complain("a partition cannot be read", r.log.Partition(), err)
 	return kerr.KafkaStorageError.Code
 }

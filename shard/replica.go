@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"log/slog"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -8,134 +9,214 @@ import (
 	"millrace/raftlite"
 	"millrace/shard/config"
 	"millrace/shard/id"
+	"millrace/shard/meta"
 	"millrace/shard/partition"
 	"millrace/wal"
 )
 
 // Replica joins one partition's consensus, log and state.
 type Replica struct {
-	shard  *Shard
-	log    *wal.Log
-	raft   raftlite.Group
-	state  *partition.State
-	config *config.Topic // nil until a snapshot names the topic
-	jitter float64       // the part of segment.jitter.ms that this replica uses
+	shard *Shard
+	log   *wal.Log
+	raft  raftlite.Group
+	state *partition.State
+
+	// These are unset until a snapshot names the topic.
+	config   *config.Topic
+	replicas []id.Node
+	grant    meta.Grant
+	internal bool    // the broker writes it, and may use the disk's reserve to do so
+	jitter   float64 // the part of segment.jitter.ms that this replica uses
 
 	high     id.Offset // the offset that follows the commit index
-	waiters  []waiter  // by index
+	led      id.Term   // the term in which it leads, or id.NoTerm
+	serving  bool
+	isr      []id.Node // as last announced; nil if it has announced no leadership
+	waiters  waiters   // for as many copies as acks=all asks
+	hasty    waiters   // for this copy alone
 	watchers []*watch
-	serving  []func() // to call once it serves
+	queued   queues
+	refills  int
 	dropped  bool
 
-	coordinator *coordinator // on partitions of the offsets topic
-	replaying   bool
+	coordinator *coordinator // while it serves a partition of the offsets topic
+	replays     int
+	verifying   bool
 }
 
-// waiter is told when an index commits, or with an error code that it never will.
-type waiter struct {
-	index id.Index
-	committer
+// queues says which of its shard's lists a replica is in.
+type queues uint8
+
+const (
+	behindQueue queues = 1 << iota
+	awakeQueue
+	errandQueue
+	claimQueue
+)
+
+func (r *Replica) enqueue(q queues, list *[]*Replica) {
+	if r.queued&q == 0 {
+		r.queued |= q
+		*list = append(*list, r)
+	}
 }
 
-type committer interface{ committed(code int16) }
+// serveQueue empties a list, and visits the replicas that were in it. They may join it again.
+func serveQueue(q queues, list *[]*Replica, visit func(*Replica)) {
+	count := len(*list)
+	for i := range count {
+		r := (*list)[i]
+		if r.queued &^= q; !r.dropped {
+			visit(r)
+		}
+	}
+	*list = slices.Delete(*list, 0, count)
+}
 
-type onCommit func(code int16)
-
-func (f onCommit) committed(code int16) { f(code) }
-
-func (s *Shard) createReplica(p id.Partition, topic string) *Replica {
-	return s.addReplica(s.Store.Create(p, topic, &partition.State{}))
+func (s *Shard) createReplica(p id.Partition, topic string, founders []id.Member) *Replica {
+	return s.addReplica(s.Store.Create(p, topic, partition.New(founders)))
 }
 
 func (s *Shard) addReplica(log *wal.Log) *Replica {
-	r := &Replica{shard: s, log: log, raft: raftlite.New(s.Config.NodeID, log.Progress()), jitter: s.Rand.Float64()}
+	r := &Replica{shard: s, log: log, led: id.NoTerm, jitter: s.Rand.Float64()}
 	r.state, _ = log.Machine().(*partition.State)
+	r.raft, r.high = raftlite.New(&s.raft, (*effects)(r), &r.state.Outline, log.HardState()), r.state.High()
+	r.tidy()
 	p := log.Partition()
 	s.replicas[p], s.byTopic[p.Topic] = r, append(s.byTopic[p.Topic], r)
-	log.OnDurable = r.durable
-	r.raft.Campaign()
-	r.work()
+	log.OnDurable = func(progress raftlite.Progress) {
+		r.raft.Persisted(progress)
+		r.settle()
+	}
 	return r
 }
 
 // RestoreMachine is the wal.Options.Restore of a broker's logs.
 func RestoreMachine(snapshot []byte) (wal.Machine, error) { return partition.Restore(snapshot) }
 
-func (r *Replica) durable(progress raftlite.Progress, next id.Offset) {
-	if r.raft.Persisted(progress); r.raft.Commit() == progress.Last {
-		r.high = next
+// settle follows every call of the group: it carries out what has changed.
+func (r *Replica) settle() {
+	s, g := r.shard, &r.raft
+	if r.grant.Holder == s.Self {
+		g.Granted(r.grant.From)
 	}
-	r.work()
-}
-
-// work carries out what consensus asks for.
-func (r *Replica) work() {
-	work := r.raft.TakeWork()
-	if work.Persist {
-		r.log.SetHardState(r.raft.Written().HardState)
+	// This comes first, as what commits from now on at a waiter's index need not be its entry.
+	leads := g.Leader() == s.Self.Node
+	if r.led != id.NoTerm && (!leads || g.Term() != r.led) {
+		r.resign()
 	}
-	if work.StartTerm {
-		r.appendControl(partition.TermStart(r.Epoch(), r.log.Next()))
+	if leads {
+		r.led = g.Term()
 	}
-	if work.Committed {
+	if g.Whole() && g.Commit() > r.state.Outline.Applied() {
 		r.apply()
 	}
+	if leads {
+		r.lead()
+	} else if len(r.replicas) == 2 && g.Leader() == id.NoNode {
+		r.enqueue(claimQueue, &s.claims.replicas)
+		s.needTicks()
+	}
+	r.stir()
+	if c := s.control; c != nil && c.replica == r {
+		c.stir()
+	}
 }
 
-func (r *Replica) appendControl(entry []byte) {
-	r.log.AppendControl(entry)
-	r.raft.Appended(1)
+// stir sees to it that the group sends what it has, and gets its ticks.
+func (r *Replica) stir() {
+	if s := r.shard; r.raft.Behind() {
+		r.enqueue(behindQueue, &s.behind)
+	}
+	if s := r.shard; r.queued&awakeQueue == 0 && r.raft.Awake() {
+		r.enqueue(awakeQueue, &s.awake)
+		s.needTicks()
+	}
 }
 
 func (r *Replica) apply() {
-	commit := r.raft.Commit()
-	if r.state.Commit(commit) {
+	start, applied := r.state.Start(), r.state.Outline.Applied()
+	r.state.Commit(r.raft.Commit())
+	if r.high = r.state.High(); r.state.Start() != start {
+		r.tidy()
+	}
+	// Other commits are stored with the next record. Without these, a restart that finds no leader would have old metadata,
+	// or not know that it may claim a partition.
+	if r.config == controlConfig || len(r.replicas) == 2 && r.state.Outline.MembersSince() > applied {
+		r.log.SetHardState(r.log.HardState())
+	}
+	r.changed()
+}
+
+// tidy deletes what lies below the start, and keeps what compaction has changed from being sent as entries.
+func (r *Replica) tidy() {
+	if r.raft.Whole() {
+		r.state.Outline.FoldBelow(r.log.Cleaned())
 		r.log.Trim(r.state.Start())
 	}
-	count := 0
-	for ; count < len(r.waiters) && r.waiters[count].index <= commit; count++ {
-		r.waiters[count].committed(0)
-	}
-	r.waiters = slices.Delete(r.waiters, 0, count)
-	r.changed()
-	if r.serving != nil {
-		serving := r.serving
-		r.serving = nil
-		for _, run := range serving {
-			run()
+}
+
+// lead is the part of settle for a leader.
+func (r *Replica) lead() {
+	s, g := r.shard, &r.raft
+	serving := g.Serving()
+	if serving || r.isr != nil {
+		if s.scratchNodes = g.InSync(s.scratchNodes[:0]); !slices.Equal(s.scratchNodes, r.isr) {
+			r.isr = slices.Clone(s.scratchNodes)
+			r.announce()
 		}
 	}
-}
-
-// await tells c once everything appended so far has committed, and after all that waited before it.
-func (r *Replica) await(c committer) {
-	if last := r.raft.Written().Last; last > r.raft.Commit() || len(r.waiters) > 0 {
-		r.waiters = append(r.waiters, waiter{last, c})
-	} else {
-		c.committed(0)
+	r.answerWaiters()
+	r.setServing(serving)
+	if r.hasErrand() {
+		r.enqueue(errandQueue, &s.errands)
 	}
 }
 
-func (r *Replica) onceServing(run func()) {
-	if r.raft.Serving() {
-		run()
-	} else {
-		r.serving = append(r.serving, run)
+func (r *Replica) setServing(serving bool) {
+	if r.serving == serving {
+		return
 	}
-}
-
-func (r *Replica) drop(done func()) {
-	r.dropped = true
-	delete(r.shard.replicas, r.log.Partition())
-	r.log.Drop(done)
-	for _, w := range r.waiters {
-		w.committed(kerr.NotLeaderForPartition.Code)
-	}
-	r.waiters = nil
+	r.serving = serving
 	r.changed()
 	if r.coordinator != nil {
 		r.coordinator.resign()
 	}
+	if serving && r.internal && r.config != controlConfig {
+		r.startCoordinator()
+	}
+}
+
+// resign ends a leadership. What it had appended may yet commit under the next.
+func (r *Replica) resign() {
+	if r.isr != nil {
+		r.isr = nil
+		r.announce()
+	}
+	r.led = id.NoTerm
+	r.setServing(false)
+	r.failWaiters(kerr.RequestTimedOut.Code)
+}
+
+func (r *Replica) drop(done func()) {
+	r.dropped, r.led = true, id.NoTerm
+	delete(r.shard.replicas, r.log.Partition())
+	r.log.Drop(done)
+	r.setServing(false)
+	r.failWaiters(kerr.NotLeaderForPartition.Code)
+}
+
+// damage reports that a part of the log does not read as it was written. It may be called at any time.
+func (r *Replica) damage(cause error) {
+	s, refills := r.shard, r.refills
+	s.Send(s, func() {
+		if r.dropped || r.refills != refills || r.state.Outline.Hollow() || r.raft.Damaged() {
+			return
+		}
+		slog.Error("a replica is damaged; it is refilled from another if there is one", "error", cause)
+		r.raft.Damage()
+		r.settle()
+	})
 }
 
 // Leader returns a partition that this shard owns, or the error code for a client that believes in the given epoch.
@@ -149,7 +230,7 @@ func (s *Shard) Leader(p id.Partition, epoch id.Term) (Partition, int16) {
 
 func (s *Shard) leader(p id.Partition, epoch id.Term) (*Replica, int16) {
 	switch r := s.replicas[p]; {
-	case r == nil || r.config == nil || !r.raft.Serving() || s.stopping:
+	case r == nil || !r.serving || s.stopping:
 		return nil, kerr.NotLeaderForPartition.Code
 	case epoch == id.NoTerm || epoch == r.Epoch():
 		return r, 0
@@ -160,4 +241,4 @@ func (s *Shard) leader(p id.Partition, epoch id.Term) (*Replica, int16) {
 }
 
 // Epoch implements Partition.
-func (r *Replica) Epoch() id.Term { return r.raft.Written().Term }
+func (r *Replica) Epoch() id.Term { return r.raft.Term() }

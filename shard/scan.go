@@ -17,7 +17,7 @@ const (
 	maxScans = 8
 )
 
-var errGone = errors.New("the partition was deleted, or the broker is stopping")
+var errGone = errors.New("the replica was deleted or is being rewritten, or the broker is stopping")
 
 type scans struct {
 	running int
@@ -28,6 +28,7 @@ type scans struct {
 type scan struct {
 	replica *Replica
 	reader  wal.Reader
+	refills int
 	from    id.Offset
 	seek    func(from id.Offset) (id.Offset, bool) // skips what need not be visited
 	visit   func(batch.Batch) (more bool, err error)
@@ -36,7 +37,7 @@ type scan struct {
 
 func (r *Replica) scan(seek func(id.Offset) (id.Offset, bool), visit func(batch.Batch) (bool, error), done func(error)) {
 	s := r.shard
-	sc := &scan{replica: r, seek: seek, visit: visit, done: done}
+	sc := &scan{replica: r, refills: r.refills, seek: seek, visit: visit, done: done}
 	sc.reader = wal.Reader{Loan: mem.Loan{Budget: &s.lending.Budget}, Loaded: func() { s.Send(s, sc.step) }}
 	s.scans.waiting = append(s.scans.waiting, sc)
 	s.startScan()
@@ -51,7 +52,7 @@ func (s *Shard) startScan() {
 
 func (sc *scan) step() {
 	r := sc.replica
-	if r.dropped || r.shard.stopping {
+	if r.dropped || r.shard.stopping || r.refills != sc.refills || !r.raft.Whole() {
 		sc.finish(errGone)
 		return
 	}
@@ -97,28 +98,33 @@ func (sc *scan) finish(err error) {
 	sc.done(err)
 }
 
-// replay loads a state machine, on a worker, from the records of one of the broker's own logs, and then calls done. The
-// node cannot serve without it, so an error stops the node.
-func (r *Replica) replay(name string, load func(key, value []byte) error, done func()) {
+func (r *Replica) scanFrom(first id.Offset, visit func(batch.Batch) (bool, error), done func(error)) {
+	r.scan(func(from id.Offset) (id.Offset, bool) { return max(from, first), true }, visit, done)
+}
+
+// replay loads a state machine, on a worker, from the committed records of one of the broker's own logs, and says how far
+// it came. Damage can be refilled from another replica. The node cannot serve after any other error, so that stops it.
+func (r *Replica) replay(name string, from id.Offset, load func(key, value []byte) error, done func(next id.Offset, damaged bool)) {
 	// A compaction could take a tombstone away between the reading of its key and of itself.
-	r.replaying = true
-	r.onceServing(func() {
-		r.scan(func(from id.Offset) (id.Offset, bool) { return from, true }, func(b batch.Batch) (bool, error) {
-			var loadErr error
-			err := b.Records(func(record batch.Record) bool {
-				loadErr = load(record.Key, record.Value)
-				return loadErr == nil
-			})
-			err = errors.Join(err, loadErr)
-			return err == nil, err
-		}, func(err error) {
-			switch r.replaying = false; {
-			case r.dropped || errors.Is(err, errGone):
-			case err == nil:
-				done()
-			default:
-				r.shard.Fail(fmt.Errorf("loading partition %d of %s: %w", r.log.Partition().Number, name, err))
-			}
+	r.replays++
+	next := from
+	r.scanFrom(from, func(b batch.Batch) (bool, error) {
+		var loadErr error
+		err := b.Records(func(record batch.Record) bool {
+			loadErr = load(record.Key, record.Value)
+			return loadErr == nil
 		})
+		next, err = b.NextOffset(), errors.Join(err, loadErr)
+		return err == nil, err
+	}, func(err error) {
+		switch r.replays--; {
+		case err == nil || r.dropped || errors.Is(err, errGone):
+			done(next, false)
+		case errors.Is(err, wal.ErrDamaged) && len(r.state.Outline.Members().Voters) > 1:
+			r.damage(err)
+			done(next, true)
+		default:
+			r.shard.Fail(fmt.Errorf("loading partition %d of %s: %w", r.log.Partition().Number, name, err))
+		}
 	})
 }

@@ -7,13 +7,13 @@
 package shard
 
 import (
-	"encoding/binary"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"millrace/netio"
+	"millrace/raftlite"
 	"millrace/shard/clock"
 	"millrace/shard/config"
 	"millrace/shard/id"
@@ -35,17 +35,23 @@ type Workers struct {
 
 // Env is everything that a shard takes from outside.
 type Env struct {
-	Config  *config.Broker
-	Cluster id.UUID
-	Clock   clock.Clock
-	Rand    *rand.Rand // this shard's alone
-	FS      disk.FS
-	Store   *wal.Store
-	Memory  mem.Shares
-	Workers Workers
+	Config *config.Broker
+	Self   id.Member
+	// Identity is the cluster that the disk belonged to at the start, and Join stores one. Boot is drawn at each start.
+	Identity id.Identity
+	Join     func(id.Identity) error
+	Boot     uint64
+	Clock    clock.Clock
+	Rand     *rand.Rand // this shard's alone
+	FS       disk.FS
+	Store    *wal.Store
+	Memory   mem.Shares
+	Workers  Workers
 	// Wake makes someone call Step soon. Any goroutine calls it.
 	Wake func()
-	// Ready is called once, on one shard, when every partition has a leader.
+	// Dial connects to another node's peer port, and posts a call of done: with nil, if it failed.
+	Dial func(address string, done func(netio.Socket))
+	// Ready is called once, on one shard, when the node knows the cluster and its leaders, or has waited long enough.
 	Ready func()
 	// Fail reports an error after which the node must stop.
 	Fail func(error)
@@ -74,6 +80,18 @@ type Shard struct {
 	replicas map[id.Partition]*Replica
 	byTopic  map[id.UUID][]*Replica
 	control  *control // on the controller's shard only
+	network  network
+	raft     raftlite.Config
+	// The replicas that have entries to send, that need ticks, and that have an errand.
+	behind, awake, errands []*Replica
+	ticks                  ticks
+	claims                 claims
+	departure              departure
+	scrub                  scrub
+
+	spareShipments []*shipment
+	scratchNodes   []id.Node
+
 	stalled  []*Appends
 	lending  lending
 	scans    scans
@@ -82,19 +100,16 @@ type Shard struct {
 	stopping bool
 }
 
-// Of returns the number of the shard that owns a partition. A topic's partitions go round the shards in turn.
-func Of(p id.Partition, shards int) int {
-	return int((binary.BigEndian.Uint32(p.Topic[12:])>>1 + uint32(p.Number)) % uint32(shards))
-}
-
 // New returns a node's shards, one for each Env.
 func New(envs []Env) []*Shard {
 	shards := make([]*Shard, len(envs))
 	for i, env := range envs {
-		shards[i] = &Shard{Env: env, number: i, peers: shards, meta: &meta.Snapshot{}, outboxes: make([][]func(), len(envs)),
+		shards[i] = &Shard{Env: env, number: i, peers: shards, meta: &meta.Snapshot{Controller: id.NoNode}, outboxes: make([][]func(), len(envs)),
 			Hub:      netio.NewHub(env.Store.Arena(), env.Memory.Requests),
 			replicas: map[id.Partition]*Replica{}, byTopic: map[id.UUID][]*Replica{}}
-		shards[i].lending.Limit = env.Memory.Loans
+		s := shards[i]
+		s.lending.Limit, s.ticks.timer.Fire = env.Memory.Loans, s.tickGroups
+		s.raft = raftlite.Config{Self: env.Self, Rand: env.Rand, LagTicks: int(env.Config.ReplicaLagMax / raftlite.TickInterval)}
 	}
 	return shards
 }
@@ -106,6 +121,7 @@ func (s *Shard) Start(queue disk.Queue) {
 		s.queue = run
 	}
 	s.Store.Start(wal.Host{Queue: s.queue, Run: run, Churn: s.runner(s.Workers.Churn), Fail: s.Fail})
+	s.startNetwork()
 	for _, log := range s.Store.Logs() {
 		s.addReplica(log)
 	}
@@ -118,27 +134,34 @@ func (s *Shard) Start(queue disk.Queue) {
 // Step does all that can be done without waiting, within bounds.
 func (s *Shard) Step() netio.Next {
 	s.now = s.Clock.Now()
+	mesh := s.network.mesh
 	s.queue.Reap()
 	s.readMail()
+	mesh.Receive(s.now)
 	s.Timers.Run(s.now)
 	s.resumeAppends()
 	s.Hub.Receive(s.now)
 	s.readMail()
+	// Followers get their entries first, so that their disks and this one work at the same time.
+	serveQueue(behindQueue, &s.behind, (*Replica).replicate)
+	s.network.payDebts()
+	more := mesh.Flush()
 	s.Store.Flush(s.now)
-	more := s.Hub.Flush()
+	more = s.Hub.Flush() || more
 	s.sendMail()
 	return netio.Next{
 		At:   s.Timers.Next(),
-		Now:  more || len(s.inbox) > 0 || s.canResumeAppends(),
+		Now:  more || len(s.inbox)+len(s.behind) > 0 || s.canResumeAppends() || s.network.canPay(),
 		Stop: s.stopping && s.working == 0 && s.Store.Idle(),
 	}
 }
 
 // Stop closes the connections and, unless the disk has failed, takes a checkpoint. Step says when that is done.
 func (s *Shard) Stop() {
-	s.Hub.Close()
-	s.Store.Drain()
 	s.stopping = true
+	s.Hub.Close()
+	s.network.mesh.Close()
+	s.Store.Drain()
 }
 
 // Now is the time at which this step began.
@@ -154,7 +177,7 @@ func (s *Shard) Number() int { return s.number }
 func (s *Shard) Peers() []*Shard { return s.peers }
 
 // Owner returns the shard that owns a partition.
-func (s *Shard) Owner(p id.Partition) *Shard { return s.peers[Of(p, len(s.peers))] }
+func (s *Shard) Owner(p id.Partition) *Shard { return s.peers[meta.ShardOf(p, len(s.peers))] }
 
 // Send runs a message on a shard, which may be this one. Messages from one shard to another keep their order.
 func (s *Shard) Send(to *Shard, message func()) {

@@ -26,6 +26,8 @@ type Broker struct {
 	files     *disk.OS // nil with log.dirs=memory
 	loops     []*netio.Loop
 	listeners *listeners
+	peers     peers
+	ready     chan struct{}
 	pools     []*pool
 	running   sync.WaitGroup
 	failed    context.Context
@@ -33,13 +35,14 @@ type Broker struct {
 	noRing    sync.Once
 }
 
-// Start runs a broker, and returns once it serves. It settles what cfg leaves to the machine, in place.
+// Start runs a broker, which serves clients once it is Ready. It settles what cfg leaves to the machine, in place.
 func Start(cfg *config.Broker) (_ *Broker, err error) {
 	cpus, err := settle(cfg)
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{cfg: cfg}
+	b := &Broker{cfg: cfg, ready: make(chan struct{})}
+	b.peers.init(b)
 	b.failed, b.fail = context.WithCancelCause(context.Background())
 	defer func() {
 		if err != nil {
@@ -57,31 +60,24 @@ func Start(cfg *config.Broker) (_ *Broker, err error) {
 		}
 		b.loops = append(b.loops, loop)
 	}
-	ready := make(chan struct{})
-	if b.node, err = Open(cfg, b.world(func() { close(ready) })); err != nil {
+	if b.node, err = Open(cfg, b.world()); err != nil {
 		return nil, err
 	}
 	for i := range b.loops {
 		b.running.Go(func() { b.runShard(i, cpus[i%len(cpus)]) })
 	}
-	select {
-	case <-ready:
-		b.listeners.serve(b.loops, b.node)
-		return b, nil
-	case <-b.failed.Done():
-		b.stopShards()
-		return nil, context.Cause(b.failed)
-	}
+	b.listeners.serve(b)
+	return b, nil
 }
 
-func (b *Broker) world(ready func()) World {
+func (b *Broker) world() World {
 	var seed [32]byte
 	_, _ = crand.Read(seed[:]) // it never fails
 	b.pools = []*pool{newPool(diskWorkers), newPool(b.cfg.Shards), newPool(max(b.cfg.Shards/4, 1))}
 	w := World{
 		Clock: clock.System{}, Rand: rand.New(rand.NewChaCha8(seed)), MaxOpenFiles: openFileLimit() / 2,
 		Workers: shard.Workers{Disk: b.pools[0].run, Compute: b.pools[1].run, Churn: b.pools[2].run}, Each: b.pools[0].each,
-		Wake: func(i int) { b.loops[i].Wake() }, Ready: ready, Fail: b.fail,
+		Wake: func(i int) { b.loops[i].Wake() }, Dial: b.peers.dial, Ready: func() { close(b.ready) }, Fail: b.fail,
 	}
 	if b.cfg.InMemory {
 		// Its pages are on the Go heap, which the collector lets grow to twice what is live.
@@ -118,27 +114,37 @@ func (b *Broker) runShard(number, cpu int) {
 	}
 }
 
+// Ready is closed when the broker begins to serve clients.
+func (b *Broker) Ready() <-chan struct{} { return b.ready }
+
 // Failed is closed when the broker can no longer keep its promises, and must be stopped.
 func (b *Broker) Failed() <-chan struct{} { return b.failed.Done() }
 
-// Stop drains the broker and frees all that it holds. It returns the error that made it fail, if one did.
+// Stop hands the leaderships over, drains the broker and frees all that it holds. It returns the error that made it fail,
+// if one did.
 func (b *Broker) Stop() error {
+	if b.cfg.ControlledShutdown && b.failed.Err() == nil {
+		var handing sync.WaitGroup
+		for _, s := range b.node.Shards {
+			handing.Add(1)
+			s.Post(func() { s.HandOver(handing.Done) })
+		}
+		handing.Wait()
+	}
 	b.listeners.close()
-	b.stopShards()
-	return errors.Join(context.Cause(b.failed), b.release())
-}
-
-func (b *Broker) stopShards() {
+	b.peers.close()
 	for _, s := range b.node.Shards {
 		s.Post(s.Stop)
 	}
 	b.running.Wait()
+	return errors.Join(context.Cause(b.failed), b.release())
 }
 
 func (b *Broker) release() (err error) {
 	if b.listeners != nil {
 		b.listeners.close()
 	}
+	b.peers.close()
 	for _, p := range b.pools {
 		p.wait()
 	}

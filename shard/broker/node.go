@@ -7,12 +7,14 @@ package broker
 import (
 	"math/rand/v2"
 
+	"millrace/netio"
 	"millrace/shard"
 	"millrace/shard/clock"
 	"millrace/shard/config"
 	"millrace/shard/id"
 	"millrace/shard/kafka"
 	"millrace/shard/mem"
+	"millrace/shard/meta"
 	"millrace/wal"
 	"millrace/wal/disk"
 )
@@ -26,7 +28,8 @@ type World struct {
 	// Each runs the independent parts of recovery, in parallel if it likes.
 	Each         func(n int, work func(i int) error) error
 	MaxOpenFiles int
-	// Wake asks for a step of a shard. Ready and Fail are as in shard.Env. Any goroutine calls them.
+	// Wake asks for a step of a shard. Dial, Ready and Fail are as in shard.Env. Any goroutine calls them.
+	Dial  func(shard int, address string, done func(netio.Socket))
 	Wake  func(shard int)
 	Ready func()
 	Fail  func(error)
@@ -45,15 +48,19 @@ func Open(cfg *config.Broker, w World) (*Node, error) {
 	logs, err := wal.Open(wal.Options{
 		FS: w.FS, Clock: w.Clock, Rand: w.Rand, Each: w.Each, Dirs: cfg.LogDirs, Node: cfg.NodeID,
 		Shards: cfg.Shards, Memory: memory, MaxOpenFiles: max(w.MaxOpenFiles/cfg.Shards, 1),
-		ShardOf: func(p id.Partition) int { return shard.Of(p, cfg.Shards) }, Restore: shard.RestoreMachine,
+		ShardOf: func(p id.Partition) int { return meta.ShardOf(p, cfg.Shards) }, Restore: shard.RestoreMachine,
+		SetAside: !cfg.Alone(),
 	})
 	if err != nil {
 		return nil, err
 	}
 	var envs []shard.Env
+	boot := w.Rand.Uint64() | 1
 	for i, store := range logs.Stores {
 		envs = append(envs, shard.Env{
-			Config: cfg, Cluster: logs.Cluster, Clock: w.Clock, Rand: rand.New(rand.NewPCG(w.Rand.Uint64(), w.Rand.Uint64())),
+			Self: id.Member{Node: cfg.NodeID, Disk: logs.Disk}, Identity: logs.Identity, Join: logs.Join, Boot: boot,
+			Dial:   func(address string, done func(netio.Socket)) { w.Dial(i, address, done) },
+			Config: cfg, Clock: w.Clock, Rand: rand.New(rand.NewPCG(w.Rand.Uint64(), w.Rand.Uint64())),
 			FS: w.FS, Store: store, Memory: memory, Workers: w.Workers, Wake: func() { w.Wake(i) }, Ready: w.Ready, Fail: w.Fail,
 		})
 	}

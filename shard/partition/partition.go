@@ -1,39 +1,30 @@
-// Package partition is what a partition's log adds up to: its start offset, its leader epochs and its idempotent
-// producers. It is a state machine that does no I/O; the log shows it each entry, and stores its snapshot.
+// Package partition is what a partition's log adds up to: its outline, its start offset, its leader epochs and its
+// idempotent producers. It is a state machine that does no I/O; the log shows it each entry, and stores its snapshot.
 package partition
 
 import (
-	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"sort"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
+	"millrace/raftlite"
 	"millrace/shard/id"
+	"millrace/wal/batch"
 )
 
-const snapshotVersion = 1
+// logStart is the kind of control data that deletes records. An offset follows it, as a varint.
+const logStart = 1
 
-// The kinds of control entry. Each is its kind, then a term and an offset as varints.
-const (
-	termStart byte = iota + 1
-	logStart
-)
-
-// State is one replica's state. Producers and epochs follow the end of the log, and the start offset follows its commit.
+// State is one replica's state. Producers follow the end of the log, and the start offset and the epochs follow its commit.
 type State struct {
+	Outline raftlite.Outline
+
 	start     id.Offset
-	starts    []pendingStart // appended, and not yet committed
 	epochs    []epoch
 	producers map[id.Producer]*producer
+	undo      []undo // one for each producer's batch that is not committed
 	deferred  map[id.Producer]*deferred
-}
-
-type pendingStart struct {
-	index  id.Index
-	offset id.Offset
 }
 
 type epoch struct {
@@ -41,45 +32,57 @@ type epoch struct {
 	first id.Offset
 }
 
-// TermStart is the entry with which a leader opens its term, at the log's next offset.
-func TermStart(term id.Term, next id.Offset) []byte { return entry(termStart, term, next) }
+// New returns the state of an empty log.
+func New(founders []id.Member) *State { return &State{Outline: raftlite.NewOutline(founders)} }
 
-// LogStart is the entry that deletes the records below an offset.
-func LogStart(term id.Term, offset id.Offset) []byte { return entry(logStart, term, offset) }
-
-func entry(kind byte, term id.Term, offset id.Offset) []byte {
-	return appendNumbers([]byte{kind}, int64(term), int64(offset))
+// LogStart is the control entry that deletes the records below an offset.
+func LogStart(term id.Term, offset id.Offset) []byte {
+	e := raftlite.Entry{Position: raftlite.Position{Term: term}, Data: appendNumbers(nil, logStart, int64(offset))}
+	return e.Encode()
 }
 
-// Control takes in a control entry as it is appended.
-func (s *State) Control(index id.Index, entry []byte) error {
-	r := kbin.Reader{Src: entry}
-	kind, term, offset := byte(r.Int8()), id.Term(r.Varlong()), id.Offset(r.Varlong())
-	switch {
-	case r.Ok() && kind == termStart:
-		// As in Kafka, a term that wrote nothing leaves no trace.
-		s.epochs = append(slices.DeleteFunc(s.epochs, func(e epoch) bool { return e.first >= offset }), epoch{term, offset})
-	case r.Ok() && kind == logStart:
-		s.starts = append(s.starts, pendingStart{index, offset})
-	default:
-		return fmt.Errorf("control entry %x does not decode", entry)
+// Batch implements wal.Machine. The batches of a refill count for nothing, as their state follows them.
+func (s *State) Batch(b batch.Batch) {
+	if !s.Outline.Hollow() {
+		s.Outline.Batch(b.NextOffset())
+		s.noteProducer(b)
 	}
-	return nil
 }
 
-// Commit applies the entries up to an index, and reports whether the start offset moved.
-func (s *State) Commit(index id.Index) (moved bool) {
-	for ; len(s.starts) > 0 && s.starts[0].index <= index; s.starts = s.starts[1:] {
-		if s.starts[0].offset > s.start {
-			s.start, moved = s.starts[0].offset, true
+// Control implements wal.Machine.
+func (s *State) Control(entry []byte) error { return s.Outline.Control(entry) }
+
+// Mark implements wal.Machine.
+func (s *State) Mark() (last, commit id.Index) { return s.Outline.Last().Index, s.Outline.Applied() }
+
+// Commit implements wal.Machine, and applies the entries up to an index.
+func (s *State) Commit(index id.Index) {
+	if s.Outline.Hollow() || index <= s.Outline.Applied() {
+		return
+	}
+	for _, e := range s.Outline.Apply(index) {
+		if len(s.epochs) == 0 || e.Term > s.epochs[len(s.epochs)-1].term {
+			// As in Kafka, a term that wrote nothing leaves no trace.
+			s.epochs = append(slices.DeleteFunc(s.epochs, func(old epoch) bool { return old.first >= e.Offset }), epoch{e.Term, e.Offset})
+		}
+		if r := (kbin.Reader{Src: e.Data}); r.Varlong() == logStart {
+			s.start = max(s.start, min(id.Offset(r.Varlong()), e.Offset))
+			s.epochs = s.epochs[max(s.epochOf(s.start), 0):]
+			s.epochs[0].first = max(s.epochs[0].first, s.start)
 		}
 	}
-	if moved {
-		s.epochs = s.epochs[max(s.epochOf(s.start), 0):]
-		s.epochs[0].first = max(s.epochs[0].first, s.start)
-	}
-	return moved
+	s.Outline.FoldBelow(s.start)
+	s.settleProducers(s.High())
 }
+
+// Truncate undoes all after a position, which is not below the commit.
+func (s *State) Truncate(to raftlite.Position) {
+	s.Outline.Truncate(to)
+	s.undoProducers(to.Offset)
+}
+
+// High is the offset that follows the last committed record.
+func (s *State) High() id.Offset { return s.Outline.At(s.Outline.Applied()).Offset }
 
 // Start is the first offset that may be read.
 func (s *State) Start() id.Offset { return s.start }
@@ -116,54 +119,3 @@ func appendNumbers(dst []byte, numbers ...int64) []byte {
 	}
 	return dst
 }
-
-// Snapshot appends the whole state to dst.
-func (s *State) Snapshot(dst []byte) []byte {
-	dst = appendNumbers(dst, snapshotVersion, int64(s.start), int64(len(s.starts)))
-	for _, p := range s.starts {
-		dst = appendNumbers(dst, int64(p.index), int64(p.offset))
-	}
-	dst = appendNumbers(dst, int64(len(s.epochs)))
-	for _, e := range s.epochs {
-		dst = appendNumbers(dst, int64(e.term), int64(e.first))
-	}
-	dst = appendNumbers(dst, int64(len(s.producers)))
-	for _, pid := range slices.Sorted(maps.Keys(s.producers)) {
-		p := s.producers[pid]
-		dst = appendNumbers(dst, int64(pid), int64(p.epoch), p.idleSince, int64(p.count))
-		for _, b := range p.recent[:p.count] {
-			dst = appendNumbers(dst, int64(b.first), int64(b.last), int64(b.base), b.timestamp)
-		}
-	}
-	return dst
-}
-
-// Restore reads a snapshot.
-func Restore(snapshot []byte) (*State, error) {
-	r := kbin.Reader{Src: snapshot}
-	if version := r.Varlong(); version != snapshotVersion {
-		return nil, fmt.Errorf("a partition's snapshot is of version %d, and this build reads %d", version, snapshotVersion)
-	}
-	s := &State{start: id.Offset(r.Varlong()), producers: map[id.Producer]*producer{}}
-	for n := r.Varlong(); n > 0 && r.Ok(); n-- {
-		s.starts = append(s.starts, pendingStart{id.Index(r.Varlong()), id.Offset(r.Varlong())})
-	}
-	for n := r.Varlong(); n > 0 && r.Ok(); n-- {
-		s.epochs = append(s.epochs, epoch{id.Term(r.Varlong()), id.Offset(r.Varlong())})
-	}
-	for n := r.Varlong(); n > 0 && r.Ok(); n-- {
-		pid, p := id.Producer(r.Varlong()), &producer{epoch: int16(r.Varlong()), idleSince: r.Varlong()}
-		for n := r.Varlong(); n > 0 && r.Ok(); n-- {
-			p.remember(stored{int32(r.Varlong()), int32(r.Varlong()), id.Offset(r.Varlong()), r.Varlong()})
-		}
-		if s.producers[pid] = p; p.count == 0 {
-			return nil, errSnapshot
-		}
-	}
-	if !r.Ok() || len(r.Src) > 0 {
-		return nil, errSnapshot
-	}
-	return s, nil
-}
-
-var errSnapshot = errors.New("a partition's snapshot does not decode")

@@ -3,6 +3,8 @@ package partition
 import (
 	"maps"
 	"math"
+	"slices"
+	"sort"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -95,22 +97,66 @@ func (s *State) overtakes(b batch.Batch) bool {
 	return ok && d.epoch == b.ProducerEpoch() && d.first < b.BaseSequence()
 }
 
-// Batch takes in a batch's header as it is appended.
-func (s *State) Batch(b batch.Batch) {
+// maxSpareUndo keeps one burst from pinning its table for good.
+const maxSpareUndo = 256
+
+// undo is how a producer stood before the batch at an offset. With no batches, it was unknown.
+type undo struct {
+	base     id.Offset
+	producer id.Producer
+	before   producer
+}
+
+func (s *State) noteProducer(b batch.Batch) {
 	if b.Producer() < 0 {
 		return
 	}
 	p := s.producers[b.Producer()]
-	if p == nil || p.epoch != b.ProducerEpoch() {
-		if s.producers == nil {
-			s.producers = map[id.Producer]*producer{}
-		}
-		p = &producer{epoch: b.ProducerEpoch()}
-		s.producers[b.Producer()] = p
+	if p == nil {
+		p = &producer{}
+		s.setProducer(b.Producer(), p)
 		delete(s.deferred, b.Producer())
+	}
+	s.undo = append(s.undo, undo{b.BaseOffset(), b.Producer(), *p})
+	if p.epoch != b.ProducerEpoch() {
+		*p = producer{epoch: b.ProducerEpoch()}
 	}
 	p.idleSince = 0
 	p.remember(stored{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.MaxTimestamp()})
+}
+
+func (s *State) setProducer(pid id.Producer, p *producer) {
+	if s.producers == nil {
+		s.producers = map[id.Producer]*producer{}
+	}
+	s.producers[pid] = p
+}
+
+func (s *State) undoFrom(offset id.Offset) int {
+	return sort.Search(len(s.undo), func(i int) bool { return s.undo[i].base >= offset })
+}
+
+func (s *State) settleProducers(high id.Offset) {
+	switch n := s.undoFrom(high); {
+	case n == len(s.undo) && cap(s.undo) > maxSpareUndo:
+		s.undo = nil
+	case n < len(s.undo)/2:
+		s.undo = s.undo[n:]
+	default:
+		s.undo = s.undo[:copy(s.undo, s.undo[n:])]
+	}
+}
+
+func (s *State) undoProducers(from id.Offset) {
+	n := s.undoFrom(from)
+	for _, u := range slices.Backward(s.undo[n:]) {
+		if u.before.count == 0 {
+			delete(s.producers, u.producer)
+		} else {
+			s.setProducer(u.producer, &u.before)
+		}
+	}
+	s.undo = s.undo[:n]
 }
 
 // ExpireProducers forgets the producers that have been idle for longer than maxMs.

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/shard"
 	"millrace/shard/id"
+	"millrace/shard/meta"
 	"millrace/wal/batch"
 )
 
@@ -180,7 +180,7 @@ func (b *boot) acknowledged(o offer, answer *kmsg.ProduceResponseTopicPartition)
 		b.excuse(p, "Produce", code)
 	default:
 		afterFailure := b.failure != nil && o.batch.boot == b.counts[boots] && o.batch.turn > b.failedAt
-		require(!afterFailure || shard.Of(p.id(), b.shards) != b.failedShard,
+		require(!afterFailure || meta.ShardOf(p.id(), b.shards) != b.failedShard,
 			errWrong, "%s acknowledged a batch that came after this failure: %w", p, b.failure)
 		if o.batch.boot < b.counts[boots] && o.batch.base != id.NoOffset {
 			b.counts[retriesRecognised]++

@@ -1,0 +1,49 @@
+package shard
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+
+	"millrace/raftlite"
+	"millrace/shard/id"
+	"millrace/wal/batch"
+)
+
+// Status describes one replica, leader or not.
+type Status struct {
+	raftlite.Status
+	Dir               string
+	Bytes             int64
+	Start, High, Next id.Offset
+}
+
+// Status describes the replica of a partition that this shard owns, if it has one.
+func (s *Shard) Status(p id.Partition) (Status, bool) {
+	r := s.replicas[p]
+	if r == nil {
+		return Status{}, false
+	}
+	return Status{r.raft.Status(), r.log.Dir(), r.log.Size(), r.state.Start(), r.high, r.log.Next()}, true
+}
+
+// Partitions returns, in order, those of which this shard has a replica.
+func (s *Shard) Partitions() []id.Partition {
+	return slices.SortedFunc(maps.Keys(s.replicas), func(a, b id.Partition) int {
+		return cmp.Or(bytes.Compare(a.Topic[:], b.Topic[:]), cmp.Compare(a.Number, b.Number))
+	})
+}
+
+// Batches shows the committed batches of a replica to visit, on a worker, and then calls done on the shard.
+func (s *Shard) Batches(p id.Partition, visit func(batch.Batch), done func(error)) {
+	r := s.replicas[p]
+	if r == nil {
+		done(errGone)
+		return
+	}
+	r.scanFrom(0, func(b batch.Batch) (bool, error) {
+		visit(b)
+		return true, nil
+	}, done)
+}
