@@ -49,6 +49,8 @@ func (c *Coordinator) OffsetCommit(now time.Time, _ Client, req *kmsg.OffsetComm
 			s.answer.ErrorCode = code
 		case c.metadataTooLarge(s.commit.metadata):
 			s.answer.ErrorCode = kerr.OffsetMetadataTooLarge.Code
+		case g.knowsNewer(s):
+			s.answer.ErrorCode = kerr.CoordinatorLoadInProgress.Code
 		default:
 			accepted = append(accepted, s)
 		}
@@ -129,6 +131,13 @@ func (c *Coordinator) committer(req *kmsg.OffsetCommitRequest) (*group, int16) {
 	return g, 0
 }
 
+// knowsNewer reports whether the group has an offset in a later topic of that name than the snapshot's. A commit
+// stored over it under the old id would go when the snapshot catches up.
+func (g *group) knowsNewer(s staged) bool {
+	known := g.findSlot(s.topic, s.answer.Partition)
+	return known != nil && meta.Serial(known.newestID) > meta.Serial(s.commit.topicID) && !g.c.topics.Gone(known.newestID)
+}
+
 // metadataTooLarge counts UTF-16 units, as Kafka does in spite of the setting's name.
 func (c *Coordinator) metadataTooLarge(metadata string) bool {
 	limit := c.cfg.OffsetMetadataMaxBytes
@@ -164,6 +173,7 @@ func (g *group) writeCommits(commits []staged, done func()) {
 			if code == 0 {
 				s.slot.durable, s.slot.commit = true, s.commit
 			}
+			s.slot.doubtful = code != 0
 			s.slot.writes--
 			g.release(s.slot)
 		}

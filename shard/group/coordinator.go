@@ -8,6 +8,9 @@
 //
 // Membership changes in memory first and is stored when a generation settles. Offsets change only once their
 // records are durable.
+//
+// The snapshot may be older than the partition's records, so a topic that it lacks is not taken for deleted: offsets
+// carry their topic's id, and go only when the snapshot says that this id is gone.
 package group
 
 import (
@@ -22,7 +25,6 @@ import (
 
 	"millrace/shard/clock"
 	"millrace/shard/config"
-	"millrace/shard/id"
 	"millrace/shard/meta"
 	"millrace/wal/batch"
 )
@@ -37,7 +39,7 @@ type Client struct {
 }
 
 // Write is one batch to append to the coordinator's partition. The shard calls Done, in the order of the writes,
-// with 0 once the batch is durable or with the Produce error code that refused it.
+// with 0 once the batch is durable or with a Produce error code, which may leave the outcome unknown.
 type Write struct {
 	Records []batch.Record
 	Done    func(now time.Time, code int16)
@@ -92,8 +94,7 @@ func (c *Coordinator) Start(now time.Time) {
 func (c *Coordinator) SetTopics(now time.Time, topics *meta.Snapshot) {
 	before := c.topics
 	c.now, c.topics = now, topics
-	// A deletion can be listed in several snapshots, and only the first is worth a walk over every offset.
-	if slices.ContainsFunc(topics.Deleted, func(topic id.UUID) bool { return before.TopicByID(topic) != nil }) {
+	if topics.GoneCount() != before.GoneCount() {
 		c.dropOrphans()
 	}
 }
@@ -127,7 +128,7 @@ func (c *Coordinator) write(records []batch.Record, done func(code int16)) {
 // clientCode turns the outcome of an append into an error that group clients know how to act on.
 func clientCode(produceCode int16) int16 {
 	switch produceCode {
-	case kerr.UnknownTopicOrPartition.Code, kerr.NotEnoughReplicas.Code, kerr.RequestTimedOut.Code:
+	case kerr.UnknownTopicOrPartition.Code, kerr.NotEnoughReplicas.Code, kerr.NotEnoughReplicasAfterAppend.Code, kerr.RequestTimedOut.Code:
 		return kerr.CoordinatorNotAvailable.Code
 	case kerr.NotLeaderForPartition.Code, kerr.KafkaStorageError.Code:
 		return kerr.NotCoordinator.Code

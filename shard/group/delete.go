@@ -114,7 +114,9 @@ func (g *group) erase(slots []*slot, done func(code int16)) {
 		slots = slots[len(records):]
 		g.c.write(records, func(code int16) {
 			for _, s := range written {
-				s.durable = s.durable && code != 0
+				if code == 0 {
+					s.durable, s.doubtful = false, false
+				}
 				s.writes--
 				g.release(s)
 			}

@@ -3,19 +3,19 @@ package group
 // retryAtNextSweep takes the outcome of a clean-up. What a failed one leaves behind is found again.
 func retryAtNextSweep(int16) {}
 
-// dropOrphans removes the offsets of topics that no longer exist.
+// dropOrphans removes the offsets of topics that are known to be deleted.
 func (c *Coordinator) dropOrphans() {
 	for _, g := range c.sortedGroups() {
 		g.erase(g.slots(c.orphaned), retryAtNextSweep)
 	}
 }
 
+// orphaned goes by the last commit written, unless that one failed and left an earlier one showing.
 func (c *Coordinator) orphaned(s *slot) bool {
-	topicID := s.commit.topicID
-	if s.writes > 0 {
-		topicID = s.newestID
+	if s.durable && s.writes == 0 {
+		return c.topics.Gone(s.commit.topicID)
 	}
-	return !isTopic(c.topics.Topic(s.topic.name), topicID)
+	return c.topics.Gone(s.newestID)
 }
 
 // expire is the periodic sweep. It removes offsets past their retention, and groups with nothing left.
@@ -23,7 +23,7 @@ func (c *Coordinator) expire() {
 	for _, g := range c.sortedGroups() {
 		kept := 0
 		doomed := g.slots(func(s *slot) bool {
-			if s.writes == 0 && (c.orphaned(s) || g.expired(s)) {
+			if s.writes == 0 && (!s.durable || c.orphaned(s) || g.expired(s)) {
 				return true
 			}
 			kept++

@@ -24,9 +24,11 @@ const (
 )
 
 var (
-	orders = &meta.Topic{Name: "orders", ID: id.UUID{1}, Partitions: make([]meta.Partition, 20000)}
-	audit  = &meta.Topic{Name: "audit", ID: id.UUID{2}, Partitions: make([]meta.Partition, 2)}
+	orders = &meta.Topic{Name: "orders", ID: topicID(0), Partitions: make([]meta.Partition, 20000)}
+	audit  = &meta.Topic{Name: "audit", ID: topicID(1), Partitions: make([]meta.Partition, 2)}
 )
+
+func topicID(serial int64) id.UUID { return meta.NewTopicID(rand.New(rand.NewPCG(1, 2)), serial) }
 
 // fataler is what the harness needs of a test, a benchmark or a property.
 type fataler interface {
@@ -45,7 +47,7 @@ type harness struct {
 }
 
 func newHarness(t fataler) *harness {
-	h := &harness{fataler: t, now: time.UnixMilli(1_700_000_000_000), topics: new(meta.Snapshot).Next([]*meta.Topic{orders, audit}, nil)}
+	h := &harness{fataler: t, now: time.UnixMilli(1_700_000_000_000), topics: (&meta.Snapshot{Current: true, NextSerial: 2}).Next([]*meta.Topic{orders, audit}, nil)}
 	h.restart()
 	return h
 }
@@ -100,7 +102,9 @@ func (h *harness) pass(d time.Duration) {
 
 func (h *harness) setTopics(put []*meta.Topic, remove ...id.UUID) {
 	h.topics = h.topics.Next(put, remove)
-	h.topics.Deleted = remove
+	for _, t := range put {
+		h.topics.NextSerial = max(h.topics.NextSerial, meta.Serial(t.ID)+1)
+	}
 	h.c.SetTopics(h.now, h.topics)
 }
 

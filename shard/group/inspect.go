@@ -27,17 +27,18 @@ func (c *Coordinator) OffsetFetch(version int16, req kmsg.OffsetFetchRequestGrou
 		resp.Topics = g.fetchAll()
 	}
 	for _, rt := range req.Topics {
-		t, code := c.resolve(version, rt.Topic, rt.TopicID)
-		if code != kerr.UnknownTopicID.Code {
-			code = 0 // a partition that does not exist simply has no offset
+		// A name or a partition that does not exist simply has no offset.
+		name, code, byID := rt.Topic, int16(0), version >= offsetsUseTopicIDs
+		if t := c.topics.TopicByID(rt.TopicID); byID && t != nil {
+			name = t.Name
+		} else if byID {
+			code = kerr.UnknownTopicID.Code
 		}
 		answer := kmsg.OffsetFetchResponseGroupTopic{Topic: rt.Topic, TopicID: rt.TopicID}
 		for _, partition := range rt.Partitions {
 			found := commit{offset: id.NoOffset, leaderEpoch: id.NoTerm}
-			if t != nil {
-				if s := g.findSlot(t.Name, partition); s.visible(t) {
-					found = s.commit
-				}
+			if s := g.findSlot(name, partition); c.visible(s) && (!byID || s.commit.topicID == rt.TopicID) {
+				found = s.commit
 			}
 			answer.Partitions = append(answer.Partitions, found.fetched(partition, code))
 		}
@@ -48,9 +49,9 @@ func (c *Coordinator) OffsetFetch(version int16, req kmsg.OffsetFetchRequestGrou
 
 func (g *group) fetchAll() []kmsg.OffsetFetchResponseGroupTopic {
 	var topics []kmsg.OffsetFetchResponseGroupTopic
-	for _, s := range g.slots(func(s *slot) bool { return s.visible(g.c.topics.Topic(s.topic.name)) }) {
-		if name := s.topic.name; len(topics) == 0 || topics[len(topics)-1].Topic != name {
-			topics = append(topics, kmsg.OffsetFetchResponseGroupTopic{Topic: name, TopicID: g.c.topics.Topic(name).ID})
+	for _, s := range g.slots(g.c.visible) {
+		if len(topics) == 0 || topics[len(topics)-1].TopicID != s.commit.topicID {
+			topics = append(topics, kmsg.OffsetFetchResponseGroupTopic{Topic: s.topic.name, TopicID: s.commit.topicID})
 		}
 		last := &topics[len(topics)-1]
 		last.Partitions = append(last.Partitions, s.commit.fetched(s.partition, 0))

@@ -15,9 +15,9 @@ type commit struct {
 	offset      id.Offset
 	leaderEpoch id.Term
 	metadata    string
-	topicID     id.UUID // zero in the older record versions
-	committedAt int64   // Unix milliseconds
-	expiresAt   int64   // Unix milliseconds, or noTime to follow the broker's retention
+	topicID     id.UUID
+	committedAt int64 // Unix milliseconds
+	expiresAt   int64 // Unix milliseconds, or noTime to follow the broker's retention
 }
 
 // topicOffsets holds a group's offsets in one topic.
@@ -26,13 +26,14 @@ type topicOffsets struct {
 	slots map[int32]*slot
 }
 
-// slot is the place of one partition's offset. It exists while it has a durable commit or a write in flight, so that
-// a deletion also covers the commits that are ahead of it in the log.
+// slot is the place of one partition's offset. It exists while the log has a commit for it or may get one, so that a
+// deletion also covers the commits that are ahead of it in the log.
 type slot struct {
 	topic     *topicOffsets
 	partition int32
 	durable   bool // whether commit holds anything
 	commit    commit
+	doubtful  bool    // a commit failed, yet may be in the log
 	writes    int     // commits and tombstones in flight
 	newestID  id.UUID // the topic id in the last commit written, durable or not
 }
@@ -60,7 +61,7 @@ func (g *group) findOrCreateSlot(topic string, partition int32) *slot {
 
 // release removes a slot that holds nothing and awaits nothing.
 func (g *group) release(s *slot) {
-	if s.durable || s.writes > 0 {
+	if s.durable || s.doubtful || s.writes > 0 {
 		return
 	}
 	delete(s.topic.slots, s.partition)
@@ -83,18 +84,18 @@ func (g *group) slots(match func(*slot) bool) []*slot {
 	return found
 }
 
-// isTopic reports whether an offset committed under topicID is one in t, and not in a deleted topic of that name.
-func isTopic(t *meta.Topic, topicID id.UUID) bool {
-	return t != nil && (topicID == t.ID || topicID == id.UUID{})
-}
-
 func hasPartition(t *meta.Topic, partition int32) bool {
 	return t != nil && partition >= 0 && int(partition) < len(t.Partitions)
 }
 
-// visible reports whether OffsetFetch shows the slot as an offset in t.
-func (s *slot) visible(t *meta.Topic) bool {
-	return s != nil && s.durable && isTopic(t, s.commit.topicID)
+// visible reports whether OffsetFetch shows the slot. An offset in a topic that the snapshot has yet to hear of is
+// shown, or its consumer would start over. One in an earlier topic of the same name is not.
+func (c *Coordinator) visible(s *slot) bool {
+	if s == nil || !s.durable || c.topics.Gone(s.commit.topicID) {
+		return false
+	}
+	t := c.topics.Topic(s.topic.name)
+	return t == nil || meta.Serial(t.ID) <= meta.Serial(s.commit.topicID)
 }
 
 func (c commit) fetched(partition int32, code int16) kmsg.OffsetFetchResponseGroupTopicPartition {

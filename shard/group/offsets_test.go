@@ -126,7 +126,7 @@ func TestOffsetsGoWithTheirTopic(t *testing.T) {
 	h.commit(orders, 1)
 	h.flush()
 	h.commit(audit, 2) // still in flight at the deletion
-	h.setTopics([]*meta.Topic{{Name: audit.Name, ID: id.UUID{3}, Partitions: audit.Partitions}}, audit.ID)
+	h.setTopics([]*meta.Topic{{Name: audit.Name, ID: topicID(2), Partitions: audit.Partitions}}, audit.ID)
 	h.finish(0)
 	h.shows(audit, -1)
 	h.flush()

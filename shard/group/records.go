@@ -17,15 +17,17 @@ const (
 	offsetKeyVersion = 1
 	groupKeyVersion  = 2
 
-	offsetValueWithExpiry   = 1 // the only one that can hold a retention chosen by the client
-	offsetValueWithEpoch    = 3
-	offsetValueVersion      = 4
+	offsetValueVersion      = 4 // the first with the topic's id
 	groupValueVersion       = 3
 	newestKnownValueVersion = 4
 )
 
+// expiryTag is our own tagged field in an offset's value, for a retention chosen by the client. Kafka keeps that in
+// version 1, which has no topic id, so such an offset would pass to a new topic of the same name.
+const expiryTag = 10_000
+
 // offsetRecordOverhead bounds the size of an offset's key and value without their strings.
-const offsetRecordOverhead = 10 + 44
+const offsetRecordOverhead = 10 + 55
 
 func (g *group) key() []byte {
 	return (&kmsg.GroupMetadataKey{Version: groupKeyVersion, Group: g.id}).AppendTo(nil)
@@ -39,10 +41,10 @@ func (g *group) appendOffsetKey(dst []byte, s *slot) []byte {
 func (c *commit) appendTo(dst []byte) []byte {
 	value := kmsg.OffsetCommitValue{
 		Version: offsetValueVersion, Offset: int64(c.offset), LeaderEpoch: int32(c.leaderEpoch), Metadata: c.metadata,
-		CommitTimestamp: c.committedAt, ExpireTimestamp: c.expiresAt, TopicID: c.topicID,
+		CommitTimestamp: c.committedAt, TopicID: c.topicID,
 	}
 	if c.expiresAt != noTime {
-		value.Version = offsetValueWithExpiry
+		value.UnknownTags.Set(expiryTag, kbin.AppendInt64(nil, c.expiresAt))
 	}
 	return value.AppendTo(dst)
 }
@@ -99,12 +101,15 @@ func (c *Coordinator) loadOffset(rawKey, rawValue []byte) error {
 	if err := value.ReadFrom(rawValue); err != nil {
 		return err
 	}
-	if value.Version < offsetValueWithEpoch {
-		value.LeaderEpoch = int32(id.NoTerm)
+	if value.Version != offsetValueVersion {
+		return fmt.Errorf("its value has version %d, which names no topic id", value.Version)
 	}
-	if value.Version != offsetValueWithExpiry {
-		value.ExpireTimestamp = noTime
-	}
+	value.ExpireTimestamp = noTime
+	value.UnknownTags.Each(func(tag uint32, raw []byte) {
+		if tag == expiryTag {
+			value.ExpireTimestamp = (&kbin.Reader{Src: raw}).Int64()
+		}
+	})
 	s := c.findOrCreate(key.Group).findOrCreateSlot(key.Topic, key.Partition)
 	s.durable, s.newestID, s.commit = true, value.TopicID, commit{
 		offset: id.Offset(value.Offset), leaderEpoch: id.Term(value.LeaderEpoch), metadata: value.Metadata,
