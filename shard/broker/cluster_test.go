@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -122,31 +124,34 @@ func TestNodeThatWasAwayLearnsOfNewAndDeletedTopics(t *testing.T) {
 	o.await("its folder is gone", func() bool { return len(o.glob(away.Dir, "doomed-*")) == 0 })
 }
 
-// TestClientsRideOutTheLossOfEachNodeInTurn has an idempotent producer and a consumer that would report any truncation.
+// flood writes until the returned function is called, which gives the records.
+func (o operator) flood(topic string) (stop func() []*kgo.Record) {
+	producer := o.Client(kgo.DefaultProduceTopic(topic))
+	var all []*kgo.Record
+	var err error
+	var stopped atomic.Bool
+	var running sync.WaitGroup
+	running.Go(func() {
+		for err == nil && !stopped.Load() {
+			more := noise(5, 100, 1)
+			all, err = append(all, more...), producer.ProduceSync(o.ctx, more...).FirstErr()
+		}
+	})
+	return func() []*kgo.Record {
+		stopped.Store(true)
+		running.Wait()
+		o.must(err)
+		return all
+	}
+}
+
 func TestClientsRideOutTheLossOfEachNodeInTurn(t *testing.T) {
 	for _, graceful := range []string{"true", "false"} {
 		t.Run("graceful="+graceful, func(t *testing.T) {
 			o := startThree(t, "controlled.shutdown.enable="+graceful)
 			o.Create("flow", []int32{1, 2, 3})
-			producer := o.Client(kgo.DefaultProduceTopic("flow"))
-			consumer := o.Client(kgo.ConsumeTopics("flow"), kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()))
-			stop, sent := make(chan struct{}), make(chan []*kgo.Record, 1)
-			go func() {
-				var all []*kgo.Record
-				for {
-					select {
-					case <-stop:
-					default:
-						more := noise(5, 100, 1)
-						if all = append(all, more...); producer.ProduceSync(o.ctx, more...).FirstErr() == nil {
-							continue
-						}
-					}
-					sent <- all
-					return
-				}
-			}()
-			read := int64(0)
+			// This consumer reports a truncation, or an offset out of range, rather than move.
+			consumer, read := o.Client(kgo.ConsumeTopics("flow"), kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart())), int64(0)
 			readOn := func(to int64) {
 				for read < to {
 					fetches := consumer.PollFetches(o.ctx)
@@ -158,16 +163,15 @@ func TestClientsRideOutTheLossOfEachNodeInTurn(t *testing.T) {
 					}
 				}
 			}
+			stop := o.flood("flow")
 			for _, b := range o.Nodes {
 				readOn(read + 20)
 				b.Stop()
-				_, end := o.bounds("flow", 0)
-				readOn(end + 20)
+				readOn(o.Leader("flow", 2).Quorum("flow").HighWatermark + 20)
 				b.Restart()
 				o.Leader("flow", 3)
 			}
-			close(stop)
-			records := <-sent
+			records := stop()
 			o.holds("flow", records)
 			readOn(int64(len(records)))
 		})

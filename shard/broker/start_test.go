@@ -62,7 +62,7 @@ func TestEveryLogDirectoryIsUsedAndNeeded(t *testing.T) {
 	u.refused("log.dirs="+a+","+c, "missing from log.dirs")
 	aside := filepath.Join(t.TempDir(), "aside")
 	u.must(os.Rename(b, aside), os.Mkdir(b, 0o755))
-	u.refused(all, "is empty now")
+	u.refused(all, "one that is listed is empty")
 
 	u.Restart("log.dirs=" + c + "," + aside + "," + a)
 	u.holds("spread", records)

@@ -39,6 +39,9 @@ func (c *client) initProducer() *kmsg.InitProducerIDResponse {
 
 func TestFollowerSendsClientsOnToTheLeader(t *testing.T) {
 	c := startThree(t)
+	// A restart leaves an epoch to be fenced in.
+	c.Node(1).Restart()
+	c.Prefer(topic)
 	follower, state := dial(t, c.Node(2)), c.Node(2).Partition(topic)
 	produced := ask[*kmsg.ProduceResponse](follower, produce(-1, records(1, 1), 0))
 	refused := produced.Topics[0].Partitions[0]

@@ -24,7 +24,7 @@ var apis = newTable()
 
 // decodeProduce reads what follows the client id, on a shard that knows no topics.
 func decodeProduce(version int16, body []byte) (*produce, error) {
-	c := &conn{Server: NewServer(shard.New([]shard.Env{{Store: &wal.Store{}}})[0])}
+	c := &conn{Server: NewServer(shard.New([]shard.Env{{Config: &config.Broker{}, Store: &wal.Store{}}})[0])}
 	p := c.newProduce(header{version: version, correlation: 7})
 	return p, p.decode(body)
 }
