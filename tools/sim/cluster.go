@@ -55,7 +55,7 @@ func runCluster(w *world) {
 		c.warmUp()
 	}
 	c.settle()
-	for range pick(c.rand, 1, 1, 2) {
+	for range pick(c.rand, 1, 2, 2) {
 		if c.chance(6) {
 			c.stallBriefly()
 			c.settle()

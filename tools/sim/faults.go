@@ -3,6 +3,8 @@ package main
 import (
 	"slices"
 	"time"
+
+	"millrace/shard/id"
 )
 
 // moment is a point in a replica's life at which a fault is most likely to do harm.
@@ -32,8 +34,7 @@ type nemesis struct {
 	// stays the victim, as nothing need have found that yet.
 	victim  *host
 	flipped bool
-	settled *volume // the victim's, as the storm began
-	vouched int     // so many of its writes are old enough for later ones to vouch for them
+	vouched time.Time // later frames vouch for all that it had flushed by then
 }
 
 // lasting ends a fault after a time, or when the cluster is healed.
@@ -83,8 +84,10 @@ func (c *cluster) storm() {
 			c.blackout()
 		case 4, 5:
 			c.harm()
+		case 6:
+			c.strand(c.anyLeader())
 		default:
-			c.strike(c.anyHost())
+			c.strike(pick(c.rand, c.anyHost(), c.anyLeader()))
 		}
 	}
 	c.runFor(c.between(100*time.Millisecond, 2*time.Second))
@@ -98,9 +101,7 @@ func (c *cluster) chooseVictim() {
 			c.victim = h
 		}
 	}
-	if c.victim != nil {
-		c.settled, c.vouched = c.victim.volume, c.victim.volume.writtenBefore(c.clock.Now().Add(-3*time.Second))
-	}
+	c.vouched = c.clock.Now().Add(-3 * time.Second)
 }
 
 // spring strikes a host just after a moment, if a trap is set for that.
@@ -122,6 +123,26 @@ func (c *cluster) spring(m moment, h *host) {
 func (c *cluster) strike(h *host) {
 	pick(c.rand, c.powerCut, c.powerCut, c.crash, c.crash, c.terminate, c.terminate, c.breakDisk, c.isolate, c.isolate, c.split, c.split,
 		c.pause, c.jumpClock, c.stallDisk, c.resetSockets, c.slowLink)(h)
+}
+
+// anyLeader returns the last to be elected for some partition, or any host.
+func (c *cluster) anyLeader() *host {
+	if live := c.live(); len(live) > 0 {
+		if g := c.groups[pick(c.rand, live...).id()]; g != nil && g.leader != id.NoNode {
+			return c.host(g.leader)
+		}
+	}
+	return c.anyHost()
+}
+
+// strand gives a leader entries that no other node gets, and then strikes the leaders that follow it.
+func (c *cluster) strand(h *host) {
+	c.isolateFor(h, c.between(time.Second, 3*time.Second))
+	c.setLoad(true)
+	for _, p := range c.live() {
+		c.produce(pick(c.rand, c.producers...), p)
+	}
+	c.traps[pick(c.rand, elected, truncated)] += 2
 }
 
 // outage is how long a fault lasts: often too short to be noticed, often long enough for a failover, and at times for a
@@ -288,12 +309,9 @@ func (c *cluster) lose(h *host) {
 }
 
 func (c *cluster) flipBits(h *host) {
-	if h.volume != c.settled {
-		return
-	}
 	segment := !c.chance(4)
 	for range 3 {
-		if h.volume.flip(c.vouched, segment) {
+		if h.volume.flip(segment, c.vouched) {
 			c.counts[bitsFlipped]++
 			c.flipped = true
 		}

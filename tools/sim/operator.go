@@ -15,7 +15,7 @@ import (
 func (c *cluster) newTopic() *topic {
 	c.topicsMade++
 	t := &topic{name: fmt.Sprint("t", c.topicsMade), policy: pick(c.rand, trimmed, trimmed, sized, aged, compacted, compacted),
-		segmentBytes: pick(c.rand, 4<<10, 4<<10, 4<<10, 16<<10, 16<<10, 256<<10), replicas: pick(c.rand, 3, 3, 3, 2, 5)}
+		segmentBytes: pick(c.rand, 4<<10, 4<<10, 4<<10, 16<<10, 16<<10, 400<<10), replicas: pick(c.rand, 3, 3, 3, 2, 5)}
 	if t.replicas > len(c.hosts) {
 		t.replicas = 3
 	}

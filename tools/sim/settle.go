@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -188,6 +189,8 @@ func (c *cluster) outdated(s *shard.Shard, all []placed) string {
 	return ""
 }
 
+var errMoved = errors.New("it took a write while it was read")
+
 // contents is what one replica has committed.
 type contents struct {
 	start, high id.Offset
@@ -216,7 +219,9 @@ func (c *cluster) readReplica(h *host, p placed) *contents {
 		before, _ := s.Status(p.id)
 		s.Batches(p.id, visit, func(err error) {
 			after, _ := s.Status(p.id)
-			got.start, got.high, got.err, got.done = after.Start, before.High, err, true
+			if got.start, got.high, got.err, got.done = after.Start, after.High, err, true; before.High != after.High {
+				got.err = errMoved
+			}
 		})
 	})
 	return got

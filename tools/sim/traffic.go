@@ -281,7 +281,7 @@ func (c *cluster) produce(p *producer, to *partition) {
 			continue
 		}
 		if streams = append(streams, s); s.hasRoom() {
-			c.makeBatch(p.id, s, c.batchBytes/2+c.rand.IntN(c.batchBytes/2), 30)
+			c.makeBatch(p.id, s, c.batchBytes/2+c.rand.IntN(c.batchBytes/2), 20)
 		}
 	}
 	c.submit(p, k, streams)

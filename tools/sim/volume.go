@@ -4,7 +4,6 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
-	"sort"
 	"strings"
 	"time"
 
@@ -110,29 +109,27 @@ func (v *volume) defuse() { v.power.CutAfter(math.MaxInt) }
 type write struct {
 	path     string
 	from, to int64
+	flushed  bool
 	at       time.Time
 }
 
-func (v *volume) writtenBefore(t time.Time) int {
-	return sort.Search(len(v.writes), func(i int) bool { return v.writes[i].at.After(t) })
-}
-
-// flip turns over one bit that was written among the first so many writes, and not since. It reports whether it did.
-func (v *volume) flip(writes int, segment bool) bool {
-	old := slices.DeleteFunc(slices.Clone(v.writes[:writes]), func(w write) bool { return isSegment(w.path) != segment })
-	if len(old) == 0 {
-		return false
+// flip turns over one bit of a segment, or of another file, and reports whether it found one. It spares the flushed writes
+// since a time: until a later frame vouches for one, damage to it is the same as a tear, and no log could notice the loss.
+func (v *volume) flip(segment bool, vouched time.Time) bool {
+	fresh := func(w write) bool { return w.flushed && w.at.After(vouched) }
+	fit := slices.DeleteFunc(slices.Clone(v.writes), func(w write) bool { return isSegment(w.path) != segment || fresh(w) })
+	for tries := min(len(fit), 10); tries > 0; tries-- {
+		// Late writes are likelier to matter still, and so are their first bytes, as padding fills the last page.
+		w := fit[len(fit)-v.world.spread(len(fit))]
+		at := w.from + int64(v.world.spread(int(w.to-w.from))) - 1
+		overwritten := slices.ContainsFunc(v.writes, func(o write) bool { return fresh(o) && o.path == w.path && o.from <= at && at < o.to })
+		path := strings.TrimSuffix(w.path, ".new") // the manifest is renamed once written
+		if !overwritten && v.FlipBit(path, at, v.world.rand.IntN(8)) == nil {
+			v.world.note("%s: flip a bit of %s at %d", v.name, path, at)
+			return true
+		}
 	}
-	// Late writes are likelier to matter still, and so are their first bytes, as padding fills the last page.
-	w := old[len(old)-v.world.spread(len(old))]
-	at := w.from + int64(v.world.spread(int(w.to-w.from))) - 1
-	if slices.ContainsFunc(v.writes[writes:], func(later write) bool { return later.path == w.path && later.from <= at && at < later.to }) {
-		return false
-	}
-	path := strings.TrimSuffix(w.path, ".new") // the manifest is renamed once written
-	err := v.FlipBit(path, at, v.world.rand.IntN(8))
-	v.world.note("%s: flip a bit of %s at %d: %v", v.name, path, at, err)
-	return err == nil
+	return false
 }
 
 func isSegment(path string) bool { return filepath.Ext(path) == ".log" }
@@ -155,7 +152,7 @@ func (f *file) WriteAt(buffers [][]byte, at int64, sync bool) error {
 		size += len(b)
 	}
 	f.volume.world.note("%s: write %s, %d to %d, flushed %t: %v", f.volume.name, f.path, at, at+int64(size), sync, err)
-	f.volume.writes = append(f.volume.writes, write{f.path, at, at + int64(size), f.volume.world.clock.Now()})
+	f.volume.writes = append(f.volume.writes, write{f.path, at, at + int64(size), sync, f.volume.world.clock.Now()})
 	switch {
 	case err != nil:
 		return err
