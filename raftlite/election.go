@@ -88,14 +88,13 @@ func (g *Group) enter(h HardState) {
 
 func (g *Group) loseLeader(ticks int) {
 	g.leader, g.attempts, g.refilling = id.NoNode, 0, false
-	if r := g.refused; r != nil {
-		if g.refused = nil; g.answerPreVote(r.from, &r.Message) {
-			ticks = max(ticks, polite)
-		}
-	}
-	if g.role == following {
+	r := g.refused
+	if g.refused = nil; r == nil {
 		g.await(ticks)
+		return
 	}
+	g.await(polite)
+	g.answerPreVote(r.from, &r.Message)
 }
 
 func (g *Group) askVoters(kind Kind, term id.Term) {
@@ -125,12 +124,12 @@ func (g *Group) compareLogs(m *Message) int {
 	return cmp.Or(cmp.Compare(m.LogTerm, g.log.last.Term), cmp.Compare(m.Index, g.log.last.Index))
 }
 
-func (g *Group) answerPreVote(from id.Member, m *Message) (granted bool) {
+func (g *Group) answerPreVote(from id.Member, m *Message) {
 	if g.leader == from.Node && m.Term > g.hard.Term {
 		g.refused = nil
 		g.loseLeader(polite)
 	}
-	granted = g.leader == id.NoNode && m.Term > g.hard.Term && g.compareLogs(m) >= 0
+	granted := g.leader == id.NoNode && m.Term > g.hard.Term && g.compareLogs(m) >= 0
 	reply := &Message{Kind: PreVoteReply, Term: g.hard.Term, Flags: refusedUnless(granted)}
 	if granted {
 		reply.Term = m.Term
@@ -152,7 +151,6 @@ func (g *Group) answerPreVote(from id.Member, m *Message) (granted bool) {
 	case g.timer > 0:
 		g.timer = max(g.timer, polite)
 	}
-	return granted
 }
 
 func (g *Group) countPreVote(from id.Member, m *Message) {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/raftlite"
 	"millrace/shard/id"
 	"millrace/wal/batch"
 )
@@ -52,7 +53,7 @@ func TestJudge(t *testing.T) {
 		{"the first of two deferred", nil, batches{pair(0, 4, 0), pair(0, 6, 0)}, 9, pair(0, 4, 0), accepted},
 		{"deferred in another epoch", nil, batches{pair(0, 4, 0)}, 9, pair(1, 6, 0), accepted},
 	} {
-		s := &State{}
+		s := New(nil)
 		for _, b := range c.stored {
 			s.Batch(b)
 		}
@@ -67,14 +68,42 @@ func TestJudge(t *testing.T) {
 
 // withEpochs has epoch 2 from offset 0, 5 from 10 and 6 from 20, and a start of 4. Epoch 3 wrote nothing.
 func withEpochs(t *testing.T) *State {
-	s := &State{}
-	for i, e := range [][]byte{TermStart(2, 0), TermStart(3, 10), TermStart(5, 10), TermStart(6, 20), LogStart(6, 4), LogStart(6, 15)} {
-		if err := s.Control(id.Index(i+1), e); err != nil {
-			t.Fatal(err)
+	s := New(nil)
+	control := func(at id.Offset, entry []byte) {
+		if s.Outline.Batch(at); s.Control(entry) != nil {
+			t.Fatalf("the entry %x is refused", entry)
 		}
 	}
-	s.Commit(5)
+	for _, e := range []epoch{{2, 0}, {3, 10}, {5, 10}, {6, 20}} {
+		control(e.first, (&raftlite.Entry{Position: raftlite.Position{Term: e.term}}).Encode())
+	}
+	control(20, LogStart(6, 4))
+	control(20, LogStart(6, 15))
+	s.Commit(25)
 	return s
+}
+
+func TestTruncationRollsProducersBack(t *testing.T) {
+	s := withEpochs(t)
+	var snapshots [][]byte
+	var ends []raftlite.Position
+	for i := range 9 {
+		snapshots, ends = append(snapshots, s.Snapshot(nil)), append(ends, s.Outline.Last())
+		s.Batch(pair(int16(i/7), int32(2*(i%7)), id.Offset(20+2*i)))
+	}
+	for i, end := range ends {
+		// A restart between the appends and the truncation changes nothing.
+		restarted, err := Restore(s.Snapshot(nil))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if restarted.Truncate(end); !bytes.Equal(restarted.Snapshot(nil), snapshots[i]) {
+			t.Errorf("after a truncation to %d batches the state is %+v", i, restarted)
+		}
+	}
+	if s.Commit(s.Outline.Last().Index); len(s.undo) != 0 {
+		t.Errorf("%d committed batches can still be undone", len(s.undo))
+	}
 }
 
 func TestEndOfEpoch(t *testing.T) {
@@ -102,7 +131,10 @@ func TestSnapshotKeepsEverything(t *testing.T) {
 	if v := got.Judge(pair(1, 0, 0), 24); v != (Verdict{Duplicate: true, Base: 20, Timestamp: 120}) || !maps.Equal(got.LastBatches(), map[id.Offset]bool{23: true}) {
 		t.Errorf("a retry gets %+v, and the last batches end at %v", v, got.LastBatches())
 	}
-	if got.Start() != 4 || got.EpochAt(9) != 2 || !got.Commit(6) || got.Start() != 15 || got.EpochAt(15) != 5 {
+	if got.Start() != 4 || got.EpochAt(9) != 2 {
+		t.Errorf("the start and epochs are %+v", got)
+	}
+	if got.Commit(26); got.Start() != 15 || got.EpochAt(15) != 5 {
 		t.Errorf("the starts and epochs are %+v", got)
 	}
 	if got.ExpireProducers(1051, 50); len(got.LastBatches()) != 0 {
