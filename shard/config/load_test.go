@@ -65,8 +65,7 @@ func TestKafkasFileStartsASingleNode(t *testing.T) {
 	same(t, "node", b.NodeID, 7)
 	same(t, "listeners", b.Listeners, []Listener{{"PLAINTEXT", "", 9092, "localhost", 9092}})
 	same(t, "directories", b.LogDirs, []string{"/var/lib/a", "/var/lib/b"})
-	same(t, "ignored", b.Ignored, []string{"inter.broker.listener.name", "num.network.threads",
-		"offsets.topic.replication.factor", "transaction.state.log.min.isr"})
+	same(t, "ignored", b.Ignored, []string{"num.network.threads", "transaction.state.log.min.isr"})
 }
 
 func TestEditorsDoNotChangeTheMeaning(t *testing.T) {
@@ -114,9 +113,6 @@ func TestBadSettingsNameTheCause(t *testing.T) {
 		"log.dirs=":                                  "log.dirs is empty",
 		`log.dirs=C:\users`:                          "backslash doubled",
 		"\xff\xfes\x00":                              "UTF-8",
-		"process.roles=broker":                       "broker,controller",
-		"controller.quorum.voters=1@a:1,2@b:1":       `"2@b:1"`,
-		"controller.quorum.bootstrap.servers=a,b":    "single node",
 		"node.id=1\nbroker.id=2":                     "remove broker.id",
 		"listeners=SSL://:9093":                      "no TLS",
 		"listeners=OTHER://:9093":                    "OTHER:PLAINTEXT",
@@ -187,7 +183,9 @@ func TestThePageListsEveryKeyThatMatters(t *testing.T) {
 	}
 }
 
-func FuzzAcceptedSettingsGiveAListenerAndAPlaceForData(f *testing.F) {
+func FuzzAcceptedSettingsGiveAPortAndAPlaceForData(f *testing.F) {
+	f.Add("controller.quorum.voters=1@a:1,2@b:1\nprocess.roles=controller\npeer.port=1")
+	f.Add("controller.quorum.bootstrap.servers=localhost:1\ninter.broker.listener.name=plaintext")
 	f.Add("listeners=PLAINTEXT://[::1]:0,\\\n C://:1\ncontroller.listener.names=c\nlog.retention.minutes=-5")
 	f.Add("log.dirs:memory\rlog.cleaner.min.cleanable.ratio 1e-9")
 	f.Fuzz(func(t *testing.T, text string) {
@@ -195,7 +193,7 @@ func FuzzAcceptedSettingsGiveAListenerAndAPlaceForData(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if b, err := interpret(given); err == nil && (len(b.Listeners) == 0 || b.InMemory == (len(b.LogDirs) > 0)) {
+		if b, err := interpret(given); err == nil && (b.Peer == nil && (len(b.Listeners) == 0 || !b.Alone()) || b.InMemory == (len(b.LogDirs) > 0)) {
 			t.Errorf("accepted as %+v", b)
 		}
 	})

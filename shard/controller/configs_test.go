@@ -22,26 +22,26 @@ func TestEachOperationEditsATopic(t *testing.T) {
 	n.alter(topicKind, "t", opSubtract, "cleanup.policy=delete")
 	same(t, "delete and subtract", overrides(), config.Values{"cleanup.policy": "compact"})
 
-	_, records := n.AlterConfigs(&kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{
+	ask[*kmsg.AlterConfigsResponse](n, &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{
 		ResourceType: topicKind, ResourceName: "t", Configs: []kmsg.AlterConfigsRequestResourceConfig{{Name: "flush.ms", Value: new("1")}}}}})
-	n.commit(records)
 	same(t, "replace", overrides(), config.Values{"flush.ms": "1"})
 }
 
 func TestAlteringRefusesWhatKafkaRefuses(t *testing.T) {
 	n := start(t)
 	n.createTopics(spec("t", 1, 1))
+	before := len(n.log)
 	refused(t, "no such topic", n.alter(topicKind, "u", opSet, "retention.ms=1"), kerr.UnknownTopicOrPartition)
 	refused(t, "bad name", n.alter(topicKind, "a b", opSet, "retention.ms=1"), kerr.InvalidTopicException)
 	refused(t, "bad value", n.alter(topicKind, "t", opSet, "flush.ms=1", "retention.ms=x"), kerr.InvalidConfig)
 	refused(t, "not a list", n.alter(topicKind, "t", opAppend, "retention.ms=1"), kerr.InvalidConfig)
 	refused(t, "null", n.alter(topicKind, "t", opSet, "retention.ms"), kerr.InvalidRequest)
 	refused(t, "repeated key", n.alter(topicKind, "t", opSet, "flush.ms=1", "flush.ms=2"), kerr.InvalidRequest)
-	refused(t, "another node", n.alter(brokerKind, "2", opSet, "log.retention.ms=1"), kerr.InvalidRequest)
+	refused(t, "an unregistered node", n.alter(brokerKind, "2", opSet, "log.retention.ms=1"), kerr.InvalidRequest)
 	refused(t, "not dynamic", n.alter(brokerKind, "1", opSet, "log.retention.hours=1"), kerr.InvalidRequest)
 	refused(t, "bad default", n.alter(brokerKind, "", opSet, "log.segment.bytes=1"), kerr.InvalidRequest)
 	refused(t, "a group", n.alter(kmsg.ConfigResourceTypeGroupConfig, "g", opSet, "a=b"), kerr.InvalidRequest)
-	same(t, "records", len(n.log), 1)
+	same(t, "records", len(n.log), before)
 }
 
 func TestBrokerDefaultsReachTheTopicsThatInheritThem(t *testing.T) {

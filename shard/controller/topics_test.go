@@ -27,6 +27,7 @@ func assigned(name string, partition int32, replicas ...int32) newTopic {
 func TestCreateTopicsRefusesWhatKafkaRefuses(t *testing.T) {
 	n := start(t)
 	n.createTopics(spec("a.b", 1, 1), assigned("manual", 0, 1))
+	before := len(n.log)
 	for want, topics := range map[*kerr.Error][]newTopic{
 		kerr.TopicAlreadyExists:       {spec("a.b", 1, 1), spec("manual", 1, 1)},
 		kerr.InvalidTopicException:    {spec("a_b", 1, 1), spec("a b", 1, 1)},
@@ -47,20 +48,20 @@ func TestCreateTopicsRefusesWhatKafkaRefuses(t *testing.T) {
 	twice := n.createTopics(spec("t", 1, 1), spec("t", 1, 1))
 	same(t, "answers for a repeated name", len(twice), 1)
 	refused(t, "a repeated name", twice[0].ErrorCode, kerr.InvalidRequest)
-	same(t, "records", len(n.log), 2)
+	same(t, "records", len(n.log), before)
 }
 
 func TestDecidingChangesNothing(t *testing.T) {
 	n := start(t)
-	req := &kmsg.CreateTopicsRequest{Topics: []newTopic{spec("t", 2, 1)}}
-	_, records := n.CreateTopics(req)
-	same(t, "records", len(records), 1)
+	req := &kmsg.CreateTopicsRequest{Version: 7, Topics: []newTopic{spec("t", 2, 1)}}
+	_, records := n.Decide(KafkaRequest(req))
+	same(t, "records: the topic's and the serial's", len(records), 2)
 	same(t, "topic", n.Snapshot().Topic("t"), nil)
+	same(t, "load", n.loads.of(1).replicas, 0)
 
 	req.ValidateOnly = true
-	resp, records := n.CreateTopics(req)
-	same(t, "validated partitions", resp.Topics[0].NumPartitions, 2)
-	same(t, "records of a dry run", len(records), 0)
+	same(t, "validated partitions", ask[*kmsg.CreateTopicsResponse](n, req).Topics[0].NumPartitions, 2)
+	n.idle("a dry run", KafkaRequest(req))
 }
 
 func TestTheNodeHoldsALimitedNumberOfPartitions(t *testing.T) {
@@ -72,6 +73,11 @@ func TestTheNodeHoldsALimitedNumberOfPartitions(t *testing.T) {
 	same(t, "the last partition", last[0].ErrorCode, 0)
 	refused(t, "one more", last[1].ErrorCode, kerr.PolicyViolation)
 	refused(t, "growing", n.growTo(growth{Topic: "fits", Count: 2}), kerr.PolicyViolation)
+	refused(t, "by hand", n.createTopics(assigned("over", 0, 1))[0].ErrorCode, kerr.PolicyViolation)
+	n.join(broker(2, "", 2))
+	refused(t, "on both nodes", n.createTopics(spec("over", 1, 2))[0].ErrorCode, kerr.PolicyViolation)
+	n.first(spec("elsewhere", 10, 1))
+	n.SetLive(2, false)
 	n.deleteTopics(doomed{Topic: new("0")})
 	same(t, "after a deletion", n.growTo(growth{Topic: "fits", Count: 2}), 0)
 }
@@ -79,8 +85,7 @@ func TestTheNodeHoldsALimitedNumberOfPartitions(t *testing.T) {
 func TestAutoCreateUsesTheDefaults(t *testing.T) {
 	n := start(t, "num.partitions=3", "offsets.topic.replication.factor=3")
 	n.createTopics(spec("old", 1, 1))
-	codes, records := n.AutoCreate([]string{"old", "new", "new", "a b", meta.OffsetsTopic})
-	n.commit(records)
+	codes := n.autoCreate("old", "new", "new", "a b", meta.OffsetsTopic)
 	same(t, "codes", codes, []int16{0, 0, 0, kerr.InvalidTopicException.Code, 0})
 	s := n.Snapshot()
 	same(t, "partitions", len(s.Topic("new").Partitions), 3)
@@ -92,7 +97,7 @@ func TestAutoCreateUsesTheDefaults(t *testing.T) {
 func TestPartitionsOnlyGrow(t *testing.T) {
 	n := start(t)
 	topicID := n.createTopics(spec("t", 2, 1, "retention.ms=5"))[0].TopicID
-	n.Announce(id.Partition{Topic: topicID}, 1, 4)
+	n.Announce(id.Partition{Topic: topicID}, 1, 4, nil)
 	refused(t, "the same count", n.growTo(growth{Topic: "t", Count: 2}), kerr.InvalidPartitions)
 	refused(t, "no such topic", n.growTo(growth{Topic: "u", Count: 2}), kerr.UnknownTopicOrPartition)
 	refused(t, "too many", n.growTo(growth{Topic: "t", Count: 10003}), kerr.PolicyViolation)
@@ -114,7 +119,7 @@ func TestADeletedTopicIsListedUntilForgotten(t *testing.T) {
 	same(t, "deleted", s.Deleted, []id.UUID{first})
 	same(t, "the name's new owner", s.Topic("a.b").ID, second)
 
-	n.commit(n.Forget([]id.UUID{first, second}))
+	n.decide(ForgetRequest(1, []id.UUID{first, second}))
 	s = n.Snapshot()
 	same(t, "deleted after Forget", len(s.Deleted), 0)
 	same(t, "a live topic after Forget", s.Topic("a.b").ID, second)
@@ -123,6 +128,7 @@ func TestADeletedTopicIsListedUntilForgotten(t *testing.T) {
 func TestDeleteTopicsRefusesWhatKafkaRefuses(t *testing.T) {
 	n := start(t)
 	topicID, name := n.createTopics(spec("t", 1, 1))[0].TopicID, new("t")
+	before := len(n.log)
 	for want, requests := range map[*kerr.Error][][]doomed{
 		kerr.UnknownTopicOrPartition: {{{Topic: new("u")}}},
 		kerr.UnknownTopicID:          {{{TopicID: id.UUID{1}}}},
@@ -134,9 +140,9 @@ func TestDeleteTopicsRefusesWhatKafkaRefuses(t *testing.T) {
 			refused(t, fmt.Sprint("case ", i), answers[0].ErrorCode, want)
 		}
 	}
-	same(t, "records", len(n.log), 1)
+	same(t, "records", len(n.log), before)
 	for version, want := range map[int16]*kerr.Error{2: kerr.InvalidRequest, 3: kerr.TopicDeletionDisabled} {
-		resp, _ := start(t, "delete.topic.enable=false").DeleteTopics(&kmsg.DeleteTopicsRequest{Version: version, TopicNames: []string{"t"}})
+		resp := ask[*kmsg.DeleteTopicsResponse](start(t, "delete.topic.enable=false"), &kmsg.DeleteTopicsRequest{Version: version, TopicNames: []string{"t"}})
 		refused(t, "disabled", resp.Topics[0].ErrorCode, want)
 	}
 }

@@ -36,6 +36,19 @@ func TestNextLeavesTheOldSnapshotAlone(t *testing.T) {
 	}
 }
 
+func TestOnlyATopicThatWasCreatedCanBeGone(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	kept, deleted, future := &Topic{Name: "kept", ID: NewTopicID(r, 0)}, &Topic{Name: "deleted", ID: NewTopicID(r, 1)}, NewTopicID(r, 2)
+	before := (&Snapshot{Current: true, NextSerial: 2}).Next([]*Topic{kept, deleted}, nil)
+	s := before.Next([]*Topic{kept}, []id.UUID{deleted.ID})
+	if s.Gone(kept.ID) || !s.Gone(deleted.ID) || s.Gone(future) || before.GoneCount() != 0 || s.GoneCount() != 1 {
+		t.Errorf("gone: kept %v, deleted %v, future %v, %d in all", s.Gone(kept.ID), s.Gone(deleted.ID), s.Gone(future), s.GoneCount())
+	}
+	if s.Current = false; s.Gone(deleted.ID) {
+		t.Error("a snapshot that is not current takes a topic for deleted")
+	}
+}
+
 func TestLookupByBytesDoesNotAllocate(t *testing.T) {
 	topics := someTopics(10)
 	s, name := new(Snapshot).Next(topics, nil), []byte(topics[3].Name)
