@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"millrace/shard/id"
-	"millrace/shard/mem"
 	"millrace/wal/batch"
 )
 
@@ -35,15 +34,9 @@ func (r *rig) compactAt(minute int) (succeeded bool) {
 
 // keys returns the keys of the records that decode, in order.
 func (r *rig) keys() (keys []string) {
-	reader := &Reader{Loan: mem.Loan{Budget: &mem.Budget{}}, Loaded: func() {}}
-	defer reader.Release()
-	for from := id.Offset(0); from < r.log.Next(); r.settle() {
-		result := r.log.Read(reader, Range{From: from, Limit: r.log.Next(), MaxBytes: 1 << 20, AtLeastOne: true})
-		if r.must(result.Err); !result.Cold {
-			from = result.Next
-		}
-	}
-	for b := range batch.Split(slices.Concat(reader.Slices...)) {
+	batches, err := r.readAll(0)
+	r.must(err)
+	for _, b := range batches {
 		_ = b.Records(func(record batch.Record) bool {
 			keys = append(keys, string(record.Key))
 			return true

@@ -80,17 +80,22 @@ func TestStartsOnAVolumeWithNoFreeSpace(t *testing.T) {
 
 // A state record that nothing vouches for may yet be taken for a torn one, and recovery would then need the files.
 func TestFileStaysUntilItsRemovalIsVouchedFor(t *testing.T) {
-	for name, remove := range map[string]func(*Log){"trim": func(l *Log) { l.Trim(1) }, "drop": func(l *Log) { l.Drop(nil) }} {
+	for name, remove := range map[string]func(*Log){
+		"trim":     func(l *Log) { l.Trim(1) },
+		"drop":     func(l *Log) { l.Drop(nil) },
+		"truncate": func(l *Log) { l.Truncate(0, func() {}, func(error) {}) },
+		"reset":    func(l *Log) { l.Reset(0, func() {}, func() {}) },
+	} {
 		r := newRig(t)
 		r.append(600 << 10)
 		r.append(600 << 10)
 		path, j := r.log.segments[0].path(), r.log.journal
 		exists := func() bool { return disk.With(r.fs, path, false, func(disk.File) error { return nil }) == nil }
-		for remove(r.log); exists(); r.jobs = r.jobs[1:] {
-			if r.store.Flush(r.store.now); len(r.jobs) == 0 {
+		for remove(r.log); exists(); {
+			if !r.step(oldest) {
 				t.Fatalf("%s: the file is never removed", name)
 			}
-			if r.jobs[0](); !exists() && j.vouched < r.log.stateSeq {
+			if !exists() && j.vouched < r.log.stateSeq {
 				t.Errorf("%s: the file went when frame %d was vouched for, and the state is in %d", name, j.vouched, r.log.stateSeq)
 			}
 		}
