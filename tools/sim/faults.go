@@ -365,8 +365,8 @@ func (c *cluster) saturate(h *host) {
 	c.pace, c.batchBytes = 10*time.Millisecond, 4<<10
 	for i := range h.routes[1:] {
 		r := &h.routes[1+i]
-		r.rate = 48 << 10
-		c.lasting(2*time.Second, func() { r.rate = 0 })
+		r.rate, r.delay = 48<<10, 150*time.Millisecond
+		c.lasting(2*time.Second, func() { r.rate, r.delay = 0, 0 })
 	}
 	c.after(1500*time.Millisecond, func() { c.setLoad(false) })
 }

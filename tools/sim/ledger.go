@@ -162,7 +162,7 @@ func (p *partition) read(from id.Offset, data []byte, visit func(batch.Record)) 
 		require(b.NextOffset() > from && (b.BaseOffset() <= from || p.topic.policy == compacted), errLost,
 			"%s: offsets %d to %d came where %d was due", p, b.BaseOffset(), b.LastOffset(), from)
 		p.place(s, b.BaseOffset())
-		require(b.LeaderEpoch() >= epoch && b.LeaderEpoch() <= p.epoch && (s.epoch == id.NoTerm || s.epoch == b.LeaderEpoch()), errWrong,
+		require(b.LeaderEpoch() >= epoch && (b.LeaderEpoch() <= p.epoch || p.topic.state != present) && (s.epoch == id.NoTerm || s.epoch == b.LeaderEpoch()), errWrong,
 			"%s: offset %d is of epoch %d; it was of %d, follows %d, and the leader's is %d", p, from, b.LeaderEpoch(), s.epoch, epoch, p.epoch)
 		p.compare(b, s, visit)
 		s.epoch, epoch, from, used = b.LeaderEpoch(), b.LeaderEpoch(), b.NextOffset(), used+len(b)

@@ -16,15 +16,14 @@ const (
 	// retransmit is how often bytes try a route that is cut.
 	retransmit = 200 * time.Millisecond
 	// packetBytes is the most that arrives at once over a saturated route.
-	packetBytes = 16 << 10
+	packetBytes = 4 << 10
 )
 
 // route is the way from one host to another.
 type route struct {
-	cut      int           // by so many partitions
-	delay    time.Duration // beyond the usual
-	rate     int           // in bytes a second, if it is limited
-	occupied time.Time     // until then, at that rate
+	cut   int           // by so many partitions
+	delay time.Duration // beyond the usual
+	rate  int           // each connection's share in bytes a second, if it is limited
 }
 
 // socket is one end of a stream that, like TCP, delivers in order or not at all. It holds the bytes that come to it.
@@ -38,6 +37,7 @@ type socket struct {
 	data     bytes.Buffer // the first arrived bytes may be read
 	arrived  int
 	packets  []packet
+	occupied time.Time // until then, at its route's rate
 	capacity int
 	timer    clock.Timer
 	blocked  bool // its own last write was short
@@ -115,11 +115,11 @@ func (s *socket) expect(size int) {
 	c, r := s.cluster, s.route
 	at := c.clock.Now()
 	if r.rate > 0 {
-		if r.occupied.After(at) {
-			at = r.occupied
+		if s.occupied.After(at) {
+			at = s.occupied
 		}
 		at = at.Add(time.Duration(size) * time.Second / time.Duration(r.rate))
-		r.occupied = at
+		s.occupied = at
 	}
 	at = at.Add(20*time.Microsecond + c.upTo(300*time.Microsecond+r.delay))
 	if s.packets = append(s.packets, packet{at, size}); len(s.packets) == 1 {

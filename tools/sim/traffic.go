@@ -240,7 +240,7 @@ func (c *cluster) learn(from *process, resp *kmsg.MetadataResponse) {
 				continue
 			}
 			g := c.groups[key]
-			require(g != nil && g.leaders[epoch].Node == id.Node(l.Leader), errWrong,
+			require(g != nil && (g.deleted || g.leaders[epoch].Node == id.Node(l.Leader)), errWrong,
 				"%s says that node %d leads %s-%d in epoch %d, which it never did", from.name, l.Leader, *listed.Topic, l.Partition, epoch)
 			if i >= 0 && c.topics[i].state == present {
 				c.topics[i].partitions[l.Partition].leader = id.Node(l.Leader)

@@ -22,6 +22,8 @@ type group struct {
 	term     id.Term // the highest that had a leader
 	leader   id.Node
 	eras     map[int32]*era
+	// deleted means that a node has applied the deletion. If it restarts before it has stored that, it makes an empty replica.
+	deleted bool
 }
 
 // era is what was committed between two forced recoveries.
@@ -68,6 +70,11 @@ func (c *cluster) group(p id.Partition, snapshot *meta.Snapshot) *group {
 }
 
 func (c *cluster) observe(p *process, s *shard.Shard) {
+	for _, topic := range s.Meta().Deleted {
+		for number := range int32(maxPartitions) {
+			c.group(id.Partition{Topic: topic, Number: number}, s.Meta()).deleted = true
+		}
+	}
 	for _, partition := range s.Partitions() {
 		status, _ := s.Status(partition)
 		now := sight{status.Term, status.LastTerm, status.Vote, status.Leader, status.Commit, status.Durable, status.Last,
@@ -78,7 +85,7 @@ func (c *cluster) observe(p *process, s *shard.Shard) {
 			r = &replica{sight: sight{Term: id.NoTerm, Vote: id.NoNode}}
 			g.replicas[s.Self] = r
 		}
-		if r.sight == now && r.process == p {
+		if r.sight == now && r.process == p || g.deleted {
 			continue
 		}
 		if c.trace != nil {
