@@ -120,8 +120,8 @@ func (c *Controller) alterTopic(a alteration, replace bool) (batch.Record, *refu
 // editTopic returns a topic's overrides after the edits.
 func (c *Controller) editTopic(before config.Values, edits []edit) (config.Values, *refusal) {
 	after, why := applyEdits(config.TopicKeys, before, edits, kerr.InvalidConfig)
-	if why != nil {
-		return nil, why
+	if why != nil || len(after) == 0 { // the defaults were checked when they were set
+		return after, why
 	}
 	if err := c.layers(after).Check(); err != nil {
 		return nil, refuse(kerr.InvalidConfig, "%v", err)

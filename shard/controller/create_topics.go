@@ -38,19 +38,24 @@ func (c *Controller) createTopics(req *kmsg.CreateTopicsRequest) (*kmsg.CreateTo
 		}
 		return resp, nil
 	}
-	p := c.newPlan()
+	// Describing the settings is most of the cost of a request for many topics, which seldom set any.
+	p, plain := c.newPlan(), createdConfigs(c.layers(nil), nil)
 	for _, t := range wanted {
 		topicID, overrides, why := c.create(p, t)
 		if why != nil {
 			fail(t.Topic, why)
 			continue
 		}
+		configs := plain
+		if len(overrides) > 0 {
+			configs = createdConfigs(c.layers(overrides), requested(t))
+		}
 		resp.Topics = append(resp.Topics, kmsg.CreateTopicsResponseTopic{
 			Topic:             t.Topic,
 			TopicID:           topicID,
 			NumPartitions:     int32(c.partitionCount(t)),
 			ReplicationFactor: int16(c.replicationFactor(t)),
-			Configs:           createdConfigs(c.layers(overrides), requested(t)),
+			Configs:           configs,
 		})
 	}
 	for _, t := range repeated {
