@@ -84,7 +84,9 @@ func TestMetadataFollowsTheLossOfNodes(t *testing.T) {
 		return p.Leader > 1 && fmt.Sprint(p.Replicas, p.ISR, p.OfflineReplicas) == "[1 2 3] [2 3] [1]"
 	})
 	c.Node(2).Stop()
-	watch("none does", func(p kmsg.MetadataResponseTopicPartition) bool { return p.Leader == -1 && len(p.OfflineReplicas) == 2 })
+	watch("none does", func(p kmsg.MetadataResponseTopicPartition) bool {
+		return p.Leader == -1 && len(p.ISR) == 0 && len(p.OfflineReplicas) == 2
+	})
 
 	for fenced, want := range map[bool]string{false: "3 false ", true: "1 true 2 true 3 false "} {
 		got := ""
@@ -93,6 +95,24 @@ func TestMetadataFollowsTheLossOfNodes(t *testing.T) {
 		}
 		same(t, "the brokers of DescribeCluster", got, want)
 	}
+}
+
+func TestClientSeesOnlyTheEndpointsOfItsListener(t *testing.T) {
+	c := startThree(t)
+	second, third := c.AddListener(c.Node(2), "OUTER"), c.AddListener(c.Node(3), "OUTER")
+	c.Prefer(topic)
+	conn := dialAddress(t, second)
+	for version, code := range map[int16]*kerr.Error{0: kerr.LeaderNotAvailable, 5: kerr.LeaderNotAvailable, 6: kerr.ListenerNotFound} {
+		resp := ask[*kmsg.MetadataResponse](conn, &kmsg.MetadataRequest{Version: version, Topics: []kmsg.MetadataRequestTopic{{Topic: new(topic)}}})
+		var got []string
+		for _, b := range resp.Brokers {
+			got = append(got, address(b.Host, b.Port))
+		}
+		same(t, "the brokers", fmt.Sprint(got), fmt.Sprint([]string{second, third}))
+		p := resp.Topics[0].Partitions[0]
+		same(t, "a partition whose leader lacks the listener", fmt.Sprint(p.Leader, p.ErrorCode), fmt.Sprint(-1, code.Code))
+	}
+	same(t, "its hint", conn.try(-1, records(1, 1)).CurrentLeader.LeaderID, -1)
 }
 
 func TestNodeWithNoControllerGivesOnlyAnswersThatClientsRetry(t *testing.T) {

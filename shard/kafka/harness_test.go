@@ -47,7 +47,12 @@ func start(t *testing.T, partitions int32, settings ...string) (*brokertest.Brok
 
 func dial(t *testing.T, b *brokertest.Broker) *client {
 	t.Helper()
-	socket, err := net.Dial("tcp", b.Addr)
+	return dialAddress(t, b.Addr)
+}
+
+func dialAddress(t *testing.T, address string) *client {
+	t.Helper()
+	socket, err := net.Dial("tcp", address)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -145,7 +145,8 @@ func (v *view) describePartition(p *meta.Partition, version int16) kmsg.Metadata
 			part.ErrorCode = kerr.ReplicaNotAvailable.Code
 			continue
 		}
-		if part.Replicas = append(part.Replicas, int32(node)); slices.Contains(p.ISR, node) {
+		// Only a leader knows who is in sync, and what the last one said is out of date.
+		if part.Replicas = append(part.Replicas, int32(node)); p.Leader != id.NoNode && slices.Contains(p.ISR, node) {
 			part.ISR = append(part.ISR, int32(node))
 		}
 	}

@@ -28,10 +28,11 @@ type Broker struct {
 	Peer string // host:port, for the other nodes of its cluster
 	Dir  string // its log directory, unless a setting names another
 
-	t        testing.TB
-	settings []string
-	running  *broker.Broker
-	client   *kgo.Client // for Ask, during this run
+	t         testing.TB
+	settings  []string
+	listeners string // in a cluster
+	running   *broker.Broker
+	client    *kgo.Client // for Ask, during this run
 }
 
 // Start runs a broker of two shards on a fresh directory. The settings are "key=value".

@@ -75,7 +75,7 @@ func (c *Cluster) add(role string) *Broker {
 	if role != ControllerOnly {
 		b.Addr = client.Addr().String()
 	}
-	b.Peer = front.Addr().String()
+	b.Peer, b.listeners = front.Addr().String(), listeners
 	c.Nodes = append(c.Nodes, b)
 	return b
 }
@@ -94,6 +94,15 @@ func (c *Cluster) listen() net.Listener {
 		}
 		_ = l.Close() // nothing has connected
 	}
+}
+
+// AddListener restarts a node with a second listener for clients, and returns its address.
+func (c *Cluster) AddListener(b *Broker, name string) string {
+	c.t.Helper()
+	l := c.listen()
+	_ = l.Close() // the node is to bind it
+	b.Restart(fmt.Sprintf("listeners=%s,%s://%v", b.listeners, name, l.Addr()), "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,"+name+":PLAINTEXT")
+	return l.Addr().String()
 }
 
 // Node returns the node of an id.
