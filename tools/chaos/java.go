@@ -58,6 +58,8 @@ func (l *load) startJava(ctx context.Context, kafka *launch.Kafka) (send func(*k
 	// The performance file is named by process id, which is not unique across namespaces.
 	cmd.Args = slices.Insert(cmd.Args, 1, "-XX:-UsePerfData", "-XX:TieredStopAtLevel=1", "-Dlog4j2.configurationFile="+logging)
 	cmd.Stderr = log
+	// A parent-death signal would come when the forking thread ends, as it may with a broker. The namespace ends Java anyway.
+	cmd.SysProcAttr = nil
 	input, inputErr := cmd.StdinPipe()
 	output, outputErr := cmd.StdoutPipe()
 	if err := errors.Join(inputErr, outputErr); err != nil {
