@@ -113,16 +113,17 @@ func runHalf(ctx context.Context, o Options, cores machine.Cores, half *results,
 		return err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
-	// The footprint row starts brokers of its own; going last, it costs Kafka no second warm-up.
-	if i := slices.IndexFunc(todo, func(r row) bool { return r.number == footprintRow }); i >= 0 {
-		todo = append(slices.Concat(todo[:i], todo[i+1:]), todo[i])
+	// The footprint row starts brokers of its own; following the stock clients, it costs Kafka no second warm-up.
+	if i := slices.IndexFunc(todo, func(r row) bool { return r.number == stockRow }); i > 0 && todo[i-1].number == footprintRow {
+		todo[i-1], todo[i] = todo[i], todo[i-1]
 	}
 	var done []*rowResult
 	for _, r := range todo {
-		s.row, s.result = r, &rowResult{Setup: s.setup, MemoryLimited: s.cgroup != nil, At: time.Now().UTC(), Variants: map[string][]round{}}
+		s.row, s.result = r, &rowResult{Setup: s.setup, MemoryLimited: s.limited(), At: time.Now().UTC(), Variants: map[string][]round{}}
 		if err := r.run(ctx, s); err != nil {
 			return fmt.Errorf("row %d: %w", r.number, err)
 		}
+		s.say("row %d took %v", r.number, time.Since(s.result.At).Round(time.Second))
 		half.Rows[r.number], done = s.result, append(done, s.result)
 		for _, result := range done {
 			result.Fio = s.fio

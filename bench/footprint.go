@@ -30,22 +30,22 @@ func footprint(ctx context.Context, s *session) error {
 }
 
 func (s *session) restartIdle(ctx context.Context, figures round) error {
-	if err := s.startBroker(ctx, s.allCores, nil); err != nil {
+	if err := s.startNodes(ctx, []*machine.Cgroup{nil}, s.allCores); err != nil {
 		return err
 	}
-	if err := s.broker.Stop(); err != nil {
+	if err := s.broker().Stop(); err != nil {
 		return err
 	}
 	if err := machine.Settle(s.dir); err != nil {
 		return err
 	}
-	if err := s.broker.Restart(ctx); err != nil {
+	if err := s.broker().Restart(ctx); err != nil {
 		return err
 	}
-	s.say("pid %d after the restart", s.broker.Pid())
+	s.say("pid %d after the restart", s.broker().Pid())
 	time.Sleep(idleTime)
-	resident, err := machine.Resident(s.broker.Pid())
-	figures[restartTime], figures[idleMemory] = s.broker.FirstAnswer.Seconds(), float64(resident)/1e6
+	resident, err := machine.Resident(s.broker().Pid())
+	figures[restartTime], figures[idleMemory] = s.broker().FirstAnswer.Seconds(), float64(resident)/1e6
 	return err
 }
 
@@ -62,7 +62,7 @@ func (s *session) createAndRecover(ctx context.Context, figures round) error {
 	if _, err := load.Run(ctx, load.Plan{Topic: topic, MaxBytes: footprintBytes, Threads: len(s.loadHalf)}); err != nil {
 		return err
 	}
-	s.broker.Kill()
+	s.broker().Kill()
 	// Kafka's recovery is not made to wait for its own dirty pages.
 	if err := machine.Settle(s.dir); err != nil {
 		return err
@@ -71,7 +71,7 @@ func (s *session) createAndRecover(ctx context.Context, figures round) error {
 		return err
 	}
 	began = time.Now()
-	if err := s.broker.Restart(ctx); err != nil {
+	if err := s.broker().Restart(ctx); err != nil {
 		return err
 	}
 	if err := topic.CheckStored(ctx); err != nil {

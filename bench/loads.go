@@ -77,20 +77,20 @@ func (l latency) run(ctx context.Context, s *session) error {
 		}
 		plan.Replay = load.Replay{Topic: s.backlog, Consumers: replayConsumers, Rate: l.replay}
 	}
-	if err := s.produceRounds(ctx, plain, ordinary, nil, plan); err != nil || !s.isKafka() || s.cgroup == nil {
+	if err := s.produceRounds(ctx, plain, ordinary, nil, plan); err != nil || !s.isKafka() || !s.limited() {
 		return err
 	}
 	// The memory limit can lengthen Kafka's tail.
-	if err := s.cgroup.Lift(); err != nil {
+	if err := s.cgroups[0].Lift(); err != nil {
 		return err
 	}
 	if err := s.produceRounds(ctx, unlimited, ordinary, nil, plan); err != nil {
 		return err
 	}
-	if err := machine.Evict(s.broker.DataDir); err != nil {
+	if err := machine.Evict(s.broker().DataDir); err != nil {
 		return err
 	}
-	return s.cgroup.Limit(memoryLimit)
+	return s.cgroups[0].Limit(memoryLimit)
 }
 
 func catchUp(ctx context.Context, s *session) error {
@@ -125,7 +125,8 @@ func (s *session) fillBacklog(ctx context.Context) (err error) {
 
 // produceRounds keeps one topic from round to round, so that later rounds meet full caches as a busy broker's are.
 func (s *session) produceRounds(ctx context.Context, variant string, shape load.Shape, configs map[string]string, plan load.Plan) (err error) {
-	plan.Ramp, plan.Duration, plan.MaxBytes = s.options.Round/rampsPerRound, s.options.Round, maxRoundBytes
+	replicas, spoilt := int64(len(s.nodes)), false
+	plan.Ramp, plan.Duration, plan.MaxBytes = s.options.Round/rampsPerRound, s.options.Round, maxRoundBytes/replicas
 	if plan.Topic, err = s.createTopic(ctx, shape, configs); err != nil {
 		return err
 	}
@@ -138,7 +139,7 @@ func (s *session) produceRounds(ctx context.Context, variant string, shape load.
 		}
 	}
 	err = s.rounds(variant, func() (figures round, err error) {
-		if plan.Topic.Bytes() > maxTopicBytes {
+		if spoilt || plan.Topic.Bytes()*replicas > maxTopicBytes {
 			if err := s.deleteTopics(ctx, plan.Topic); err != nil {
 				return nil, err
 			}
@@ -146,8 +147,10 @@ func (s *session) produceRounds(ctx context.Context, variant string, shape load.
 				return nil, err
 			}
 		}
-		if figures, err = s.measure(ctx, shape, plan); err != nil {
-			return nil, err
+		figures, err = s.countElections(ctx, plan.Topic, func() (round, error) { return s.measure(ctx, shape, plan) })
+		// After an election the routes are stale, and the outcome of some writes is unknown.
+		if spoilt = figures[elections] > 0; err != nil || spoilt {
+			return figures, err
 		}
 		return figures, plan.Topic.Verify(ctx)
 	})
@@ -161,12 +164,12 @@ func (s *session) produceRounds(ctx context.Context, variant string, shape load.
 // and the write-back of what it left dirty, and are set against all its bytes.
 func (s *session) measure(ctx context.Context, shape load.Shape, plan load.Plan) (round, error) {
 	if plan.Replay.Topic != nil {
-		if err := machine.Evict(s.broker.DataDir); err != nil {
+		if err := machine.Evict(s.broker().DataDir); err != nil {
 			return nil, err
 		}
 	}
 	var edges []machine.Sample
-	plan.AtEdge = func() { edges = append(edges, machine.Take(s.broker.Pid())) }
+	plan.AtEdge = func() { edges = append(edges, s.sample()) }
 	plan.Threads = len(s.loadHalf)
 	var result *load.Result
 	spent, err := s.spend(func() (err error) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -36,13 +37,26 @@ const (
 	idleMemory   metric = "idle MB"
 	createTime   metric = "create s"
 	recoverTime  metric = "recover s"
+	killTime     metric = "s after kill -9"
+	stopTime     metric = "s after SIGSTOP"
+	idleCPU      metric = "idle CPU %"
+	idleMachine  metric = "machine CPU %"
+	elections    metric = "elections"
 )
 
 // shownInProgress also gives the order.
 var shownInProgress = []metric{byteRate, recordRate, p50, p99, p999, replayRate, cpuPerGB, processPerGB, loadPerGB,
-	brokerBusy, loadBusy, diskWrites, diskReads, diskPerByte, restartTime, idleMemory, createTime, recoverTime}
+	brokerBusy, loadBusy, diskWrites, diskReads, diskPerByte, restartTime, idleMemory, createTime, recoverTime,
+	killTime, stopTime, idleCPU, idleMachine, elections}
 
 func (m metric) perSecond() bool { return m == byteRate || m == recordRate || m == replayRate }
+
+func (m metric) format(value float64) string {
+	if m == elections {
+		return strconv.Itoa(int(value))
+	}
+	return digits(value)
+}
 
 type round map[metric]float64
 
@@ -120,4 +134,15 @@ func (r *rowResult) figure(variant string, m metric) spread {
 		}
 	}
 	return spreadOf(values)
+}
+
+// elections is the sum of those in a variant's rounds. It may be asked of a row that was never run.
+func (r *rowResult) elections(variant string) (total float64, counted bool) {
+	if r.figure(variant, elections).samples == 0 {
+		return 0, false
+	}
+	for _, figures := range r.Variants[variant] {
+		total += figures[elections]
+	}
+	return total, true
 }

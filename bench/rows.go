@@ -10,6 +10,7 @@ import (
 const (
 	latencyRow   = 9
 	footprintRow = 11
+	stockRow     = 12
 )
 
 var (
@@ -22,9 +23,11 @@ var (
 
 // A variant is one way of running a row. Every row but the stock clients' has the plain one.
 const (
-	plain     = "plain"
-	flushing  = "flush.messages=1"
-	unlimited = "no memory limit"
+	plain        = "plain"
+	flushing     = "flush.messages=1"
+	unlimited    = "no memory limit"
+	shortSession = "a 2 s session"
+	paused       = "SIGSTOP for 400 ms"
 )
 
 // row is a load, and the lines of the table that it yields.
@@ -64,7 +67,21 @@ var rows = []row{
 		compare("create 9,000 partitions, s", createTime, 10),
 		compare("recover them after kill -9, s", recoverTime, 10),
 	}},
-	{12, "stock clients", stockClients, stockLines()},
+	{stockRow, "stock clients", stockClients, stockLines()},
+	{13, "replicated", replicated, append(throughput(5, 5), compare("elections", elections, 0))},
+	{14, "failover", failover, []line{
+		compare("kill -9, s", killTime, 20),
+		compare("SIGSTOP, s", stopTime, 10),
+		kafkaWith(shortSession, "kill -9, s", killTime),
+		kafkaWith(shortSession, "SIGSTOP, s", stopTime),
+		{label: "elections after " + paused, metric: elections, variant: paused},
+	}},
+	{15, "idle cost", idleCost, []line{
+		compare("CPU of all nodes, % of a core", idleCPU, 20),
+		compare("CPU of the whole machine, % of a core", idleMachine, 0),
+		compare("memory of the largest node, MB", idleMemory, 5),
+		compare("elections", elections, 0),
+	}},
 }
 
 func compare(label string, m metric, target float64, alsoAgainst ...string) line {
@@ -87,8 +104,11 @@ func perRecord(unit string, perSecond, perCPU float64) []line {
 	}
 }
 
-func withFlushing(lines []line) []line {
-	return append(lines, line{label: "MB/s, Kafka with " + flushing, metric: byteRate, variant: plain, against: []string{flushing}})
+func withFlushing(lines []line) []line { return append(lines, kafkaWith(flushing, "MB/s", byteRate)) }
+
+// kafkaWith sets Millrace on its defaults against a variant of Kafka.
+func kafkaWith(variant, label string, m metric) line {
+	return line{label: label + ", Kafka with " + variant, metric: m, variant: plain, against: []string{variant}}
 }
 
 func latencies(median, tail float64) []line {

@@ -33,18 +33,18 @@ var baseSettings = []string{
 	"group.initial.rebalance.delay.ms=0",
 }
 
-// session is one broker's half of the benchmark: its process, its cgroup and its data, from row to row.
+// session is one broker's half of the benchmark: its processes, their cgroups and its data, from row to row.
 type session struct {
 	options Options
 	program launch.Program
 	setup   string
 	dir     string
-	cgroup  *machine.Cgroup // nil where the user may not make one
+	cgroups [clusterNodes]*machine.Cgroup // one for each node; nil where the user may not make them
 
 	allCores, brokerHalf, loadHalf machine.Cores
 	brokerCores, loadCores         machine.Cores // where they are now
 
-	broker  *launch.Broker
+	nodes   launch.Cluster
 	backlog *load.Topic
 	topics  int
 	fio     fioSamples
@@ -71,21 +71,42 @@ func newSession(ctx context.Context, o Options, cores machine.Cores, broker stri
 	if s.dir, err = os.MkdirTemp(o.Dir, broker+"-"); err != nil {
 		return nil, err
 	}
-	if s.cgroup, err = machine.NewCgroup(); err != nil {
+	if s.cgroups[0], err = machine.NewCgroup(); err != nil {
 		s.say("no memory limit, so throughput is not judged; docs/performance.md says how to allow one: %v", err)
-	} else if err := s.cgroup.Limit(memoryLimit); err != nil {
+	} else if err := s.limitMemory(); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
 }
 
+func (s *session) limitMemory() (err error) {
+	for i := range s.cgroups {
+		if i > 0 {
+			if s.cgroups[i], err = s.cgroups[0].Sibling(fmt.Sprintf("-node%d", i+1)); err != nil {
+				return err
+			}
+		}
+		if err := s.cgroups[i].Limit(memoryLimit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *session) close() error {
-	err := errors.Join(s.discardBroker(), os.RemoveAll(s.dir))
-	if s.cgroup != nil {
-		err = errors.Join(err, s.cgroup.Remove())
+	err := errors.Join(s.discardNodes(), os.RemoveAll(s.dir))
+	if s.limited() {
+		err = errors.Join(err, s.cgroups[0].Remove())
 	}
 	return err
 }
+
+func (s *session) limited() bool { return s.cgroups[0] != nil }
+
+// broker is the only node of a row that has no cluster.
+func (s *session) broker() *launch.Broker { return s.nodes[0] }
+
+func (s *session) sample() machine.Sample { return machine.Take(s.nodes.Pids()...) }
 
 func (s *session) isKafka() bool { return s.program.Name() == kafkaName }
 
@@ -104,7 +125,7 @@ func (s *session) rounds(variant string, measure func() (round, error)) error {
 		var shown []string
 		for _, m := range shownInProgress {
 			if value, ok := figures[m]; ok {
-				shown = append(shown, digits(value)+" "+string(m))
+				shown = append(shown, m.format(value)+" "+string(m))
 			}
 		}
 		s.say("row %d, %s, round %d: %s", s.row.number, variant, i+1, strings.Join(shown, ", "))
@@ -112,60 +133,76 @@ func (s *session) rounds(variant string, measure func() (round, error)) error {
 	return nil
 }
 
-// startBroker replaces the running broker, if any, with one that holds no data.
-func (s *session) startBroker(ctx context.Context, cores machine.Cores, cgroup *machine.Cgroup) (err error) {
-	if err := s.discardBroker(); err != nil {
+// startNodes replaces the running nodes, if any, with one that holds no data for each cgroup. A nil one is no limit.
+func (s *session) startNodes(ctx context.Context, cgroups []*machine.Cgroup, cores machine.Cores, settings ...string) (err error) {
+	if err := s.discardNodes(); err != nil {
 		return err
 	}
-	options := launch.Options{Dir: filepath.Join(s.dir, "broker"), Settings: slices.Concat(baseSettings, s.options.Settings), CPUs: cores.Mask()}
-	if cgroup != nil {
-		options.Cgroup = cgroup.Dir
+	options := make([]launch.Options, len(cgroups))
+	for i, cgroup := range cgroups {
+		name := s.program.Name()
+		if len(cgroups) > 1 {
+			name += fmt.Sprintf("-row%d-node%d", s.row.number, i+1)
+		}
+		options[i] = launch.Options{Dir: filepath.Join(s.dir, name), Settings: slices.Concat(baseSettings, settings, s.options.Settings), CPUs: cores.Mask()}
+		if cgroup != nil {
+			options[i].Cgroup = cgroup.Dir
+		}
 	}
-	if s.broker, err = launch.Start(ctx, s.program, options); err != nil {
+	if s.nodes, err = launch.StartCluster(ctx, s.program, options...); err != nil {
 		return err
 	}
 	s.brokerCores = cores
-	s.say("pid %d on cores %v at %s", s.broker.Pid(), cores, s.broker.Addr)
+	for _, node := range s.nodes {
+		s.say("pid %d on cores %v at %s", node.Pid(), cores, node.Addr)
+	}
 	return nil
 }
 
-// discardBroker keeps only the log. It is an error if the broker had ended by itself.
-func (s *session) discardBroker() error {
+// discardNodes keeps only the logs. It is an error if a node had ended by itself.
+func (s *session) discardNodes() error {
 	if s.backlog != nil {
 		s.backlog.Close()
 	}
-	broker := s.broker
-	s.broker, s.backlog = nil, nil
-	if broker == nil {
-		return nil
+	nodes := s.nodes
+	s.nodes, s.backlog = nil, nil
+	err := nodes.Died()
+	nodes.Kill()
+	for _, node := range nodes {
+		dir := filepath.Dir(node.LogPath())
+		log, readErr := os.ReadFile(node.LogPath())
+		err = errors.Join(err, readErr, os.WriteFile(filepath.Join(s.options.Results, filepath.Base(dir)+".log"), log, 0o644), os.RemoveAll(dir))
 	}
-	died := broker.Died()
-	broker.Kill()
-	log, err := os.ReadFile(broker.LogPath())
-	return errors.Join(died, err, os.WriteFile(filepath.Join(s.options.Results, s.program.Name()+".log"), log, 0o644),
-		os.RemoveAll(filepath.Dir(broker.LogPath())))
+	return err
 }
 
-// place puts the broker and the load on their cores. Kafka is started once and then moved, which keeps its compiled
-// code. Millrace takes its number of shards from the cores it starts on, so it starts again.
+// place is placeNodes for a lone broker.
 func (s *session) place(ctx context.Context, brokerCores, loadCores machine.Cores) error {
+	return s.placeNodes(ctx, 1, brokerCores, loadCores)
+}
+
+// placeNodes puts the brokers and the load on their cores. Kafka is started once and then moved, which keeps its
+// compiled code. Millrace takes its number of shards from the cores it starts on, so it starts again.
+func (s *session) placeNodes(ctx context.Context, nodes int, brokerCores, loadCores machine.Cores) error {
 	switch {
-	case s.isKafka() && s.broker == nil:
-		if err := s.startBroker(ctx, s.allCores, s.cgroup); err != nil {
+	case s.isKafka() && len(s.nodes) != nodes:
+		if err := s.startNodes(ctx, s.cgroups[:nodes], s.allCores); err != nil {
 			return err
 		}
 		if err := s.warmUp(ctx); err != nil {
 			return fmt.Errorf("warm up: %w", err)
 		}
-	case !s.isKafka() && (s.broker == nil || !slices.Equal(brokerCores, s.brokerCores)):
-		if err := s.startBroker(ctx, brokerCores, s.cgroup); err != nil {
+	case !s.isKafka() && (len(s.nodes) != nodes || !slices.Equal(brokerCores, s.brokerCores)):
+		if err := s.startNodes(ctx, s.cgroups[:nodes], brokerCores); err != nil {
 			return err
 		}
 	}
 	if s.isKafka() {
 		s.brokerCores = brokerCores
-		if err := brokerCores.Pin(s.broker.Pid()); err != nil {
-			return err
+		for _, node := range s.nodes {
+			if err := brokerCores.Pin(node.Pid()); err != nil {
+				return err
+			}
 		}
 	}
 	return s.pinLoad(loadCores)
@@ -177,8 +214,9 @@ func (s *session) pinLoad(cores machine.Cores) error {
 }
 
 // warmUp shows the JIT every shape of load, whichever rows follow, so that a row's figures do not depend on those.
+// A cluster meets one shape only, and is shown that.
 func (s *session) warmUp(ctx context.Context) error {
-	if s.options.Warm == 0 {
+	if !s.isKafka() || s.options.Warm == 0 {
 		return nil
 	}
 	s.say("warming up for %v", s.options.Warm)
@@ -186,6 +224,9 @@ func (s *session) warmUp(ctx context.Context) error {
 		return err
 	}
 	loads := []writes{{shape: single}, {shape: keyed}, {shape: ordinary}, {shape: ordinary, consumers: 3}, {shape: small}, {shape: bulk}}
+	if len(s.nodes) > 1 {
+		loads = []writes{{shape: ordinary}}
+	}
 	var topics []*load.Topic
 	for _, w := range loads {
 		topic, err := s.createTopic(ctx, w.shape, nil)
@@ -204,7 +245,15 @@ func (s *session) warmUp(ctx context.Context) error {
 
 func (s *session) createTopic(ctx context.Context, shape load.Shape, configs map[string]string) (*load.Topic, error) {
 	s.topics++
-	return load.CreateTopic(ctx, []string{s.broker.Addr}, fmt.Sprintf("bench%04d", s.topics), shape, configs)
+	topic, err := load.CreateTopic(ctx, s.nodes.Addrs(), fmt.Sprintf("bench%04d", s.topics), shape, configs)
+	if err != nil || len(s.nodes) == 1 {
+		return topic, err
+	}
+	if err := topic.AwaitLeaders(ctx); err != nil {
+		topic.Close()
+		return nil, err
+	}
+	return topic, nil
 }
 
 // deleteTopics returns once the partitions' folders are gone and the disk is quiet, so that none of that work is
@@ -219,17 +268,15 @@ func (s *session) deleteTopics(ctx context.Context, topics ...*load.Topic) error
 	defer cancel()
 	for _, topic := range topics {
 		for {
-			left, err := filepath.Glob(filepath.Join(s.broker.DataDir, topic.Name+"-*"))
+			left, err := filepath.Glob(filepath.Join(s.dir, "*", filepath.Base(s.broker().DataDir), topic.Name+"-*"))
 			if err != nil {
 				return err
 			}
 			if len(left) == 0 {
 				break
 			}
-			select {
-			case <-ctx.Done():
-				return fmt.Errorf("wait for the broker to remove %s: %w", left[0], ctx.Err())
-			case <-time.After(deletionPoll):
+			if err := wait(ctx, deletionPoll); err != nil {
+				return fmt.Errorf("wait for the broker to remove %s: %w", left[0], err)
 			}
 		}
 	}
@@ -255,14 +302,14 @@ func (s *session) spend(work func() error) (machine.Usage, error) {
 	if err := machine.Settle(s.dir); err != nil {
 		return machine.Usage{}, err
 	}
-	before := machine.Take(s.broker.Pid())
+	before := s.sample()
 	if err := work(); err != nil {
 		return machine.Usage{}, err
 	}
 	if err := machine.Flush(s.dir); err != nil {
 		return machine.Usage{}, err
 	}
-	return machine.Take(s.broker.Pid()).Since(before)
+	return s.sample().Since(before)
 }
 
 func costs(spent machine.Usage, bytes int64) round {

@@ -113,7 +113,7 @@ func (s *session) stockRounds(ctx context.Context, c stockCase, job stockJob) er
 			return nil, err
 		}
 		topics = append(topics, topic)
-		job.addr, job.topic, job.codec = s.broker.Addr, topic.Name, c.codec
+		job.addr, job.topic, job.codec = s.broker().Addr, topic.Name, c.codec
 		spent, err := s.spend(func() error { return c.run(ctx, job) })
 		if err != nil {
 			return nil, err

@@ -75,6 +75,9 @@ func (l line) baseline(kafka *rowResult, millrace *results) (best spread) {
 
 // verdict judges a line that has a target and both its figures.
 func (l line) verdict(ratio float64, kafka, millrace *rowResult) string {
+	if held, _ := millrace.elections(l.variant); held > 0 {
+		return "**no**: an election"
+	}
 	if l.metric.perSecond() && (!kafka.MemoryLimited || !millrace.MemoryLimited) {
 		return "not judged: no memory limit"
 	}
@@ -87,7 +90,24 @@ func (l line) verdict(ratio float64, kafka, millrace *rowResult) string {
 	return "**no**"
 }
 
+// electionCells have no ratio: Millrace must have held none, whatever Kafka did.
+func (l line) electionCells(kafka, millrace *rowResult) []string {
+	theirs, ours, met := "-", "-", ""
+	if held, counted := kafka.elections(l.variant); counted {
+		theirs = elections.format(held)
+	}
+	if held, counted := millrace.elections(l.variant); counted {
+		if ours, met = elections.format(held), "yes"; held > 0 {
+			met = "**no**"
+		}
+	}
+	return []string{l.label, theirs, ours, "", "0", met}
+}
+
 func (l line) cells(number int, kafka, millrace *results) []string {
+	if l.metric == elections {
+		return l.electionCells(kafka.Rows[number], millrace.Rows[number])
+	}
 	theirs, ours := l.baseline(kafka.Rows[number], millrace), millrace.Rows[number].figure(l.variant, l.metric)
 	var ratio, target, met string
 	if l.target > 0 {

@@ -65,6 +65,24 @@ func TestOneHalfAloneGetsNoVerdictAndShowsItsScaling(t *testing.T) {
 	wantLines(t, 2, nil, map[int]*rowResult{2: ours}, "| MB/s | - | 900 |  | 2.5x |  |", "shards=1 | - | 250 |", "shards=2 | - | 480 |")
 }
 
+func TestAnElectionInAnyRoundFailsMillracesRow(t *testing.T) {
+	kafka := map[int]*rowResult{15: plainly(round{idleCPU: 50, elections: 2}, round{idleCPU: 50, elections: 3})}
+	quiet := round{idleCPU: 1, elections: 0}
+	wantLines(t, 15, kafka, map[int]*rowResult{15: plainly(quiet)}, "| 50.00x | 20x | yes |", "| elections | 5 | 0 |  | 0 | yes |")
+	wantLines(t, 15, kafka, map[int]*rowResult{15: plainly(quiet, round{elections: 1}, quiet)},
+		"| 50.00x | 20x | **no**: an election |", "| elections | 5 | 1 |  | 0 | **no** |")
+}
+
+func TestFailoverIsJudgedAgainstKafkasDefaults(t *testing.T) {
+	kafka := measured(map[string][]round{plain: {{stopTime: 10}, {killTime: 11}}, shortSession: {{stopTime: 3}, {killTime: 5}}})
+	ours := measured(map[string][]round{plain: {{stopTime: 1}, {killTime: 1}}, paused: {{elections: 333}}})
+	wantLines(t, 14, map[int]*rowResult{14: kafka}, map[int]*rowResult{14: ours},
+		"| kill -9, s | 11.0 | 1.00 | 11.00x | 20x | **no** |",
+		"| SIGSTOP, s | 10.0 | 1.00 | 10.00x | 10x | yes |",
+		"| SIGSTOP, s, Kafka with a 2 s session | 3.00 | 1.00 | 3.00x |  |  |",
+		"400 ms | - | 333 |  | 0 | **no** |")
+}
+
 func TestSavedFiguresComeBackAndOtherVersionsAreRefused(t *testing.T) {
 	dir := t.TempDir()
 	saved := &results{Version: resultsVersion, Broker: kafkaName, Rows: map[int]*rowResult{3: plainly(round{byteRate: 60}, round{byteRate: 80})}}

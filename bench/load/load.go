@@ -4,7 +4,8 @@
 // sequence, time and CRC are patched in place. Consumers walk batch headers and decode no records. All of them run
 // on a few threads over raw sockets, and allocate nothing for a request.
 //
-// CreateTopic rides out the errors of a topic that is still starting. After that, any error ends the run.
+// CreateTopic rides out the errors of a topic that is still starting. After that, any error ends a run. Touch and Failover
+// are apart from runs: they write once to each partition, and retry until a leader takes it.
 package load
 
 import (

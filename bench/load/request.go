@@ -112,18 +112,25 @@ func newTemplate(topic string, shape Shape) *template {
 	for i := range partitions {
 		partitions[i].Records = t.batch
 	}
-	t.request = formatter.AppendRequest(nil, &kmsg.ProduceRequest{
+	t.request = formatter.AppendRequest(nil, produceRequest(topic, partitions), 0)
+	return t
+}
+
+func produceRequest(topic string, partitions []kmsg.ProduceRequestTopicPartition) *kmsg.ProduceRequest {
+	return &kmsg.ProduceRequest{
 		Version: produceVersion, Acks: -1, TimeoutMillis: int32(stallTimeout.Milliseconds()),
 		Topics: []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: partitions}},
-	}, 0)
-	return t
+	}
 }
 
 // patch stamps the i-th batch of a copy of the request.
 func (t *template) patch(request []byte, i int, s stamp) {
 	entry := request[len(request)-(t.batches-i)*(partitionHeaderBytes+len(t.batch)):]
 	be.PutUint32(entry, uint32(s.partition))
-	batch := entry[partitionHeaderBytes:]
+	t.patchBatch(entry[partitionHeaderBytes:], s)
+}
+
+func (t *template) patchBatch(batch []byte, s stamp) {
 	be.PutUint64(batch[firstTimestampAt:], uint64(s.unixMilli))
 	be.PutUint64(batch[maxTimestampAt:], uint64(s.unixMilli))
 	be.PutUint64(batch[producerIDAt:], uint64(s.producerID))

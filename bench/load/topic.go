@@ -244,25 +244,17 @@ func (t *Topic) checkPartition(partition int32, code int16) error {
 }
 
 func (t *Topic) askRoutes(ctx context.Context) error {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &t.Name}}
-	response, err := request.RequestWith(ctx, t.client)
+	response, err := t.metadataRequest().RequestWith(ctx, t.client)
 	if err != nil {
 		return err
 	}
-	if len(response.Topics) != 1 {
-		return errors.New("a Metadata answer leaves the topic out")
-	}
-	topic := response.Topics[0]
-	if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
+	states, err := t.states(response)
+	if err != nil {
 		return err
 	}
-	if len(topic.Partitions) < t.shape.Partitions {
-		return kerr.UnknownTopicOrPartition
-	}
 	led := map[int32][]int32{}
-	for _, p := range topic.Partitions {
-		if err := t.checkPartition(p.Partition, p.ErrorCode); err != nil {
+	for _, p := range states {
+		if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
 			return err
 		}
 		led[p.Leader] = append(led[p.Leader], p.Partition)

@@ -78,6 +78,12 @@ func (c *Cgroup) delegateMemory(own string) error {
 	return nil
 }
 
+// Sibling makes another cgroup beside this one, with a limit of its own. This one's Remove removes it too.
+func (c *Cgroup) Sibling(suffix string) (*Cgroup, error) {
+	sibling := &Cgroup{Dir: c.Dir + suffix, limitFile: c.limitFile, unlimited: c.unlimited}
+	return sibling, c.mkdir(sibling.Dir)
+}
+
 func (c *Cgroup) mkdir(dir string) error {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err

@@ -28,18 +28,18 @@ type Sample struct {
 type Usage struct {
 	Elapsed       time.Duration
 	Load          time.Duration // CPU of this process, and of the children that ended meanwhile
-	Process       time.Duration // CPU of the broker's process
+	Process       time.Duration // CPU of the brokers' processes, to the nanosecond
 	Broker        time.Duration // CPU of the whole machine, less Load
 	Read, Written int64         // bytes, on all disks
 }
 
 // Take samples the counters. A failure is reported by Since.
-func Take(brokerPid int) Sample {
+func Take(brokerPids ...int) Sample {
 	s := Sample{at: time.Now()}
 	stat, statErr := os.ReadFile("/proc/stat")
-	process, processErr := os.ReadFile(fmt.Sprintf("/proc/%d/stat", brokerPid))
 	var self, children unix.Rusage
-	var diskErr error
+	var processErr, diskErr error
+	s.broker, processErr = processTime(brokerPids)
 	s.read, s.written, diskErr = diskBytes()
 	s.err = errors.Join(statErr, processErr, diskErr,
 		unix.Getrusage(unix.RUSAGE_SELF, &self), unix.Getrusage(unix.RUSAGE_CHILDREN, &children))
@@ -48,9 +48,20 @@ func Take(brokerPid int) Sample {
 	s.cpus = bytes.Count(stat, []byte("\ncpu"))
 	s.unused = tick * time.Duration(sumFields(stat, 4, 5, 8)) // idle, iowait, stolen
 	s.own = time.Duration(self.Utime.Nano() + self.Stime.Nano() + children.Utime.Nano() + children.Stime.Nano())
-	afterName := process[bytes.LastIndexByte(process, ')')+1:]
-	s.broker = tick * time.Duration(sumFields(afterName, 11, 12)) // user, system
 	return s
+}
+
+// processTime reads the scheduler's own clocks: those in /proc count in ticks, too coarse for an idle broker.
+func processTime(pids []int) (total time.Duration, err error) {
+	for _, pid := range pids {
+		var spent unix.Timespec
+		// The id that clock_getcpuclockid(3) makes. The clock takes in threads that have ended.
+		if err := unix.ClockGettime(int32(^pid<<3|2), &spent); err != nil {
+			return 0, fmt.Errorf("read the CPU time of process %d: %w", pid, err)
+		}
+		total += time.Duration(spent.Nano())
+	}
+	return total, nil
 }
 
 // Since is the usage from an earlier sample to this one.
