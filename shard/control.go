@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"maps"
 	"math"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"time"
@@ -61,7 +62,7 @@ type control struct {
 }
 
 func (s *Shard) startControl() {
-	c := &control{shard: s, machine: controller.New(s.Config, s.Rand), stale: true, readyBy: s.now.Add(settleTime),
+	c := &control{shard: s, machine: controller.New(s.Config, rand.New(rand.NewPCG(s.Rand.Uint64(), s.Rand.Uint64()))), stale: true, readyBy: s.now.Add(settleTime),
 		young: map[id.UUID]time.Time{}, live: map[id.Node]bool{}, erasing: map[id.UUID]bool{}}
 	c.fresh, c.seenBy, c.told = map[id.Node]id.UUID{s.Self.Node: s.Self.Disk}, map[id.Node]id.Offset{}, sighting{to: id.NoNode}
 	s.control = c
@@ -196,13 +197,19 @@ func (c *control) load() {
 	}
 	c.loading = true
 	r.replay(meta.ControlTopic, c.applied, c.machine.Apply, func(next id.Offset, damaged bool) {
-		c.applied, c.broken, c.loading, c.stale = next, damaged, false, true
-		for _, run := range c.deferred {
-			run()
-		}
-		c.deferred = nil
-		c.stir()
+		c.applied, c.broken, c.stale = next, damaged, true
+		c.unload()
 	})
+}
+
+// unload takes the machine back from a worker.
+func (c *control) unload() {
+	deferred := c.deferred
+	c.loading, c.deferred = false, nil
+	for _, run := range deferred {
+		c.change(run)
+	}
+	c.stir()
 }
 
 // caughtUp reports whether the machine is free, and has all that the log has committed.

@@ -4,9 +4,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"millrace/netio/peer"
 	"millrace/raftlite"
 	"millrace/shard/id"
+	"millrace/wal/batch"
 )
 
 // Decide has the controller make a decision, wherever it leads. done runs here, once the records are committed, every live
@@ -123,28 +126,41 @@ type decision struct {
 }
 
 func (c *control) decide() {
-	s, r := c.shard, c.replica
-	for len(c.queue) > 0 && (r.led == id.NoTerm || r.serving && !c.deciding && c.caughtUp()) {
-		d := c.queue[0]
-		if c.queue = c.queue[1:]; r.led == id.NoTerm {
-			c.reply(d, raftlite.Refused)
-			continue
-		}
-		c.machine.Lead(r.led)
-		response, records := c.machine.Decide(d.body)
-		if d.body, d.offset, c.deciding = response, c.applied, len(records) > 0; !c.deciding {
-			c.reply(d, 0)
-			continue
-		}
-		r.appendOwn(records, func(code int16) {
-			if c.deciding = false; code != 0 {
-				c.reply(d, raftlite.Refused)
-				return
-			}
-			d.offset, d.until = r.high, s.now.Add(settleTime)
-			c.decided = append(c.decided, d)
-		})
+	r := c.replica
+	for ; len(c.queue) > 0 && r.led == id.NoTerm; c.queue = c.queue[1:] {
+		c.reply(c.queue[0], raftlite.Refused)
 	}
+	if len(c.queue) == 0 || !r.serving || c.deciding || !c.caughtUp() {
+		return
+	}
+	d, term := c.queue[0], r.led
+	c.queue, c.deciding, c.loading = c.queue[1:], true, true
+	var records []batch.Record
+	// A request for thousands of topics takes long enough for the shard to seem dead.
+	c.shard.Compute(func() {
+		c.machine.Lead(term)
+		d.body, records = c.machine.Decide(d.body)
+	}, func() {
+		c.unload()
+		switch d.offset = c.applied; {
+		case !r.serving || r.led != term || c.shard.stopping:
+			c.conclude(d, kerr.NotController.Code)
+		case len(records) == 0:
+			c.deciding = false
+			c.reply(d, 0)
+		default:
+			r.appendOwn(records, func(code int16) { c.conclude(d, code) })
+		}
+	})
+}
+
+func (c *control) conclude(d *decision, code int16) {
+	if c.deciding = false; code != 0 {
+		c.reply(d, raftlite.Refused)
+		return
+	}
+	d.offset, d.until = c.replica.high, c.shard.now.Add(settleTime)
+	c.decided = append(c.decided, d)
 }
 
 // respond answers the decisions that every live node has seen.

@@ -72,6 +72,7 @@ type conn struct {
 	blocker  *call      // a request that waits for those before it, or runs alone
 	checking bool       // a worker is checking a Produce, and nothing may overtake it
 	session  *session
+	stranded time.Time // since when each of its requests has lacked a hidden leader
 }
 
 // response is the answer to a request that is being served.
@@ -106,14 +107,15 @@ func (c *conn) Admit(head []byte, size int) error {
 func (c *conn) Frame(frame []byte, block *mem.Block) {
 	r := kbin.Reader{Src: frame}
 	h := header{key: r.Int16(), version: r.Int16(), correlation: r.Int32()}
-	clientID := r.Span(max(int(r.Int16()), 0))
+	clientID, stranded := r.Span(max(int(r.Int16()), 0)), c.stranded
+	c.stranded = time.Time{}
 	switch {
 	case !r.Ok():
 		c.wire.Close(errMalformed)
 	case h.key == kmsg.Produce.Int16():
 		c.produce(h, r.Src, block)
 	default:
-		c.blocker = &call{conn: c, header: h, clientID: string(clientID), body: bytes.Clone(r.Src)}
+		c.blocker = &call{conn: c, header: h, clientID: string(clientID), body: bytes.Clone(r.Src), strandedBefore: stranded}
 		c.shard.Hub.Held.Used += int64(len(r.Src))
 	}
 	c.advance()
@@ -169,10 +171,12 @@ func setSize(frame []byte, size int) { binary.BigEndian.PutUint32(frame, uint32(
 type call struct {
 	*conn
 	header
-	clientID string
-	body     []byte // counts against the hub's Held until it is decoded
-	started  bool
-	abandon  func() // if set, ends a wait when the client has gone
+	clientID       string
+	body           []byte // counts against the hub's Held until it is decoded
+	started        bool
+	strandedBefore time.Time
+	hangUp         bool   // after the answer
+	abandon        func() // if set, ends a wait when the client has gone
 }
 
 func (c *call) start() {
@@ -242,6 +246,10 @@ func (c *call) replyFromWorker(answer func() kmsg.Response) {
 }
 
 func (c *call) finish() {
-	c.blocker = nil
+	if c.blocker = nil; c.hangUp {
+		c.wire.Pause()
+		c.wire.Then(func() { c.shard.Send(c.shard, func() { c.wire.Close(nil) }) })
+		return
+	}
 	c.advance()
 }

@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -27,6 +29,10 @@ func answerCoordinator(c *call, req *kmsg.FindCoordinatorRequest) {
 	for _, key := range req.CoordinatorKeys {
 		resp.Coordinators = append(resp.Coordinators, v.coordinator(req.CoordinatorType, key))
 	}
+	unavailable := func(a kmsg.FindCoordinatorResponseCoordinator) bool {
+		return a.ErrorCode == kerr.CoordinatorNotAvailable.Code
+	}
+	c.strand(req.Version < 4 && unavailable(only) || slices.ContainsFunc(resp.Coordinators, unavailable))
 	c.reply(resp)
 }
 

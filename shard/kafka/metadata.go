@@ -54,8 +54,10 @@ func refuseMetadata(c *call, req *kmsg.MetadataRequest) {
 
 func answerMetadata(c *call, req *kmsg.MetadataRequest, codes map[string]int16) {
 	v, resp := c.view(), kmsg.NewPtrMetadataResponse()
+	cutOff := v.cutOff()
 	for _, b := range v.brokers() {
-		if b.live {
+		// A client forgets the brokers that are not listed, and would have nobody else to ask.
+		if b.live || cutOff {
 			resp.Brokers = append(resp.Brokers, b.MetadataResponseBroker)
 		}
 	}
@@ -79,10 +81,14 @@ func answerMetadata(c *call, req *kmsg.MetadataRequest, codes map[string]int16) 
 		}
 		return resp
 	}
-	partitions := 0
+	partitions, lacking := 0, false
 	for _, t := range topics {
 		partitions += len(t.Partitions)
+		for i := 0; i < len(t.Partitions) && !lacking; i++ {
+			lacking = v.hidden(&t.Partitions[i])
+		}
 	}
+	c.strand(lacking)
 	if partitions > maxInlinePartitions {
 		c.replyFromWorker(answer)
 	} else {
