@@ -146,5 +146,5 @@ func (s *session) chooseProgram(ctx context.Context, broker string) (name string
 		return "", err
 	}
 	s.program = kafka
-	return fmt.Sprintf("Kafka %s on JDK %d, warmed for %v,", launch.KafkaVersion, kafka.JavaVersion, s.options.Warm), nil
+	return fmt.Sprintf("Kafka %s on JDK %d, warmed for %v or more,", launch.KafkaVersion, kafka.JavaVersion, s.options.Warm), nil
 }

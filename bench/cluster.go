@@ -78,7 +78,8 @@ func (s *session) failoverRounds(ctx context.Context, variant string, settings .
 	if err := s.shareCores(ctx, settings...); err != nil {
 		return err
 	}
-	if err := s.warmUp(ctx); err != nil {
+	// Timeouts set Kafka's pace here, so the shortest warm-up will do.
+	if err := s.warmUp(ctx, s.options.Warm); err != nil {
 		return err
 	}
 	topic, err := s.createTopic(ctx, failoverShape, nil)

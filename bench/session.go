@@ -16,10 +16,9 @@ import (
 )
 
 const (
-	memoryLimit    = 2 << 30
-	deletionPoll   = 50 * time.Millisecond
-	deletionWait   = 2 * time.Minute
-	maxWarmUpBytes = 4 << 30 // for each shape
+	memoryLimit  = 2 << 30
+	deletionPoll = 50 * time.Millisecond
+	deletionWait = 2 * time.Minute
 )
 
 // baseSettings go to both brokers.
@@ -189,7 +188,7 @@ func (s *session) placeNodes(ctx context.Context, nodes int, brokerCores, loadCo
 		if err := s.startNodes(ctx, s.cgroups[:nodes], s.allCores); err != nil {
 			return err
 		}
-		if err := s.warmUp(ctx); err != nil {
+		if err := s.warmUp(ctx, longestWarmUp*s.options.Warm); err != nil {
 			return fmt.Errorf("warm up: %w", err)
 		}
 	case !s.isKafka() && (len(s.nodes) != nodes || !slices.Equal(brokerCores, s.brokerCores)):
@@ -211,36 +210,6 @@ func (s *session) placeNodes(ctx context.Context, nodes int, brokerCores, loadCo
 func (s *session) pinLoad(cores machine.Cores) error {
 	s.loadCores = cores
 	return cores.Pin(os.Getpid())
-}
-
-// warmUp shows the JIT every shape of load, whichever rows follow, so that a row's figures do not depend on those.
-// A cluster meets one shape only, and is shown that.
-func (s *session) warmUp(ctx context.Context) error {
-	if !s.isKafka() || s.options.Warm == 0 {
-		return nil
-	}
-	s.say("warming up for %v", s.options.Warm)
-	if err := s.pinLoad(s.allCores); err != nil {
-		return err
-	}
-	loads := []writes{{shape: single}, {shape: keyed}, {shape: ordinary}, {shape: ordinary, consumers: 3}, {shape: small}, {shape: bulk}}
-	if len(s.nodes) > 1 {
-		loads = []writes{{shape: ordinary}}
-	}
-	var topics []*load.Topic
-	for _, w := range loads {
-		topic, err := s.createTopic(ctx, w.shape, nil)
-		if err != nil {
-			return err
-		}
-		topics = append(topics, topic)
-		plan := load.Plan{Topic: topic, Consumers: w.consumers, Threads: len(s.loadHalf),
-			Duration: s.options.Warm / time.Duration(len(loads)), MaxBytes: maxWarmUpBytes}
-		if _, err := load.Run(ctx, plan); err != nil {
-			return err
-		}
-	}
-	return s.deleteTopics(ctx, topics...)
 }
 
 func (s *session) createTopic(ctx context.Context, shape load.Shape, configs map[string]string) (*load.Topic, error) {

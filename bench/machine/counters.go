@@ -75,6 +75,23 @@ func (s Sample) Since(earlier Sample) (Usage, error) {
 	return u, errors.Join(earlier.err, s.err)
 }
 
+// ThreadTime is the CPU time of those live threads of the processes whose names contain the word.
+func ThreadTime(word string, pids ...int) (total time.Duration, err error) {
+	for _, pid := range pids {
+		threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+		if err != nil {
+			return 0, err
+		}
+		for _, thread := range threads {
+			stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/stat", pid, thread.Name())) // it may have just ended
+			if name, rest, _ := bytes.Cut(stat, []byte(") ")); bytes.Contains(name, []byte(word)) {
+				total += tick * time.Duration(sumFields(rest, 11, 12)) // user, system
+			}
+		}
+	}
+	return total, nil
+}
+
 // Resident is the bytes of memory that a process occupies.
 func Resident(pid int) (int64, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))

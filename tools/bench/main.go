@@ -45,7 +45,7 @@ func newCommand() *cobra.Command {
 	flags.BoolVar(&o.TableOnly, "table", false, "run nothing, and print the table of the last figures")
 	flags.IntVar(&o.Rounds, "rounds", 3, "rounds of each row")
 	flags.Float64Var(&seconds, "seconds", 5, "measured seconds of a round")
-	flags.DurationVar(&o.Warm, "warm", 30*time.Second, "how long to warm Kafka's JIT")
+	flags.DurationVar(&o.Warm, "warm", 30*time.Second, "how long to warm Kafka's JIT; row 13 takes up to six times as long, until it is idle")
 	flags.StringArrayVar(&o.Settings, "set", nil, "key=value for the server.properties of both brokers; may be repeated")
 	flags.StringVar(&o.Binary, "millrace", "bin/millrace", "the binary to run")
 	flags.StringVar(&o.Dir, "dir", ".cache/bench", "folder on the disk to measure; needs 40 GB free")
