@@ -45,7 +45,7 @@ func (g *Group) HandOver(fit func(id.Node) bool) bool {
 		return g.role == leading && g.to != id.NoNode
 	}
 	for _, node := range g.placement.Voters {
-		if fit(node) && slices.ContainsFunc(g.followers, func(f follower) bool { return f.Node == node && f.voter && f.inSync && !f.damaged }) {
+		if fit(node) && slices.ContainsFunc(g.followers, func(f follower) bool { return f.Node == node && f.voter && f.inSync && !f.damaged && !f.unplaced }) {
 			g.transfer = transfer{to: node}
 			return true
 		}
@@ -145,14 +145,14 @@ func (g *Group) stuck() bool {
 }
 
 // Recover gives a group that has lost its majority a leader, at the cost of the entries that only the others had. The
-// best log among the live nodes of the placement starts a new era as the only voter.
+// best log among the live nodes starts a new era as the only voter.
 func (g *Group) Recover() {
 	if !g.stuck() || g.rewriting || g.placement.Voters == nil {
 		return
 	}
 	g.role, g.asked, g.votes, g.timer = recovering, nil, nil, 0
 	m := g.offer()
-	g.broadcast(g.placement.all(), &m)
+	g.broadcast(g.fx.Nodes(), &m)
 	g.tallyRecovery()
 }
 
@@ -169,7 +169,7 @@ func (g *Group) answerRecovery(from id.Member, m *Message) {
 	better := cmp.Or(cmp.Compare(own.LogTerm, m.LogTerm), cmp.Compare(own.Index, m.Index), cmp.Compare(from.Node, g.Self.Node)) > 0
 	// A campaign that is bound to fail shows in the attempts of the best log, which is the one that makes it.
 	yields := !better && g.leader == id.NoNode && !g.alone
-	g.send(from.Node, &Message{Kind: RecoveryReply, Term: g.hard.Term, Flags: refusedUnless(yields)})
+	g.send(from.Node, &Message{Kind: RecoveryReply, Term: max(g.hard.Term, g.fx.Announced()), Flags: refusedUnless(yields)})
 	if better {
 		g.Recover()
 	}
@@ -191,17 +191,24 @@ func (g *Group) countRecovery(from id.Member, m *Message) {
 }
 
 func (g *Group) tallyRecovery() {
-	for _, node := range g.placement.all() {
+	for _, node := range g.fx.Nodes() {
 		if m, live := g.fx.Peer(node); live && !slices.Contains(g.asked, m) {
 			return
 		}
 	}
+	// Each node has eras of its own, so that two recoveries that knew nothing of each other still differ.
+	nodes, term := g.placement.all(), max(g.hard.Term, g.fx.Announced()).NextEra()
+	for int(term.Era()-1)%len(nodes) != max(slices.Index(nodes, g.Self.Node), 0) {
+		term = term.NextEra()
+	}
 	switch {
 	case g.rewriting:
 	case g.log.hollow:
+		// It is about to forget what it acknowledged, so it must never vote in the old era again.
+		g.enter(HardState{Term: term, Vote: id.NoNode})
 		g.rewriting = true
 		g.fx.Empty()
 	default:
-		g.seize(g.hard.Term.NextEra())
+		g.seize(term)
 	}
 }

@@ -34,8 +34,9 @@ type refusedPreVote struct {
 	Message
 }
 
+// mayLead is false for a log of an earlier era than its term: a forced recovery has overruled it.
 func (g *Group) mayLead() bool {
-	return g.placement.Voters != nil && g.Whole() && g.log.Members().isVoter(g.Self)
+	return g.placement.Voters != nil && g.Whole() && g.log.Members().isVoter(g.Self) && g.log.last.Term.Era() == g.hard.Term.Era()
 }
 
 // rank counts the live nodes that the placement prefers to this one.

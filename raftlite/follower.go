@@ -94,6 +94,9 @@ func (g *Group) reply(flags Flags) {
 	if g.damaged {
 		flags |= Damaged
 	}
+	if g.placement.Voters == nil {
+		flags |= Unplaced
+	}
 	g.acked = min(g.durable, g.verified)
 	g.send(g.leader, &Message{Kind: Reply, Flags: flags, Term: g.hard.Term, Round: g.round, Commit: g.acked})
 }

@@ -18,6 +18,7 @@ type leadership struct {
 	termStart id.Index
 	recent    id.Index // the commit index at the last tick
 	tell      id.Index // a commit index that followers should hear of now
+	unserved  int      // ticks for which it has been damaged and unable to commit
 	restless  bool     // it has a reason for one more tick
 	transfer
 }
@@ -42,10 +43,11 @@ type follower struct {
 	told  id.Index // the commit index that it knows
 	quiet int      // ticks since it last answered
 
-	inSync  bool
-	damaged bool
-	goal    id.Index // the end of the log when it last had the goal before
-	lag     int      // ticks since then
+	inSync   bool
+	damaged  bool
+	unplaced bool
+	goal     id.Index // the end of the log when it last had the goal before
+	lag      int      // ticks since then
 
 	copied      id.Offset
 	compactions int32
@@ -57,7 +59,9 @@ func (g *Group) lead() {
 	g.leadership = &leadership{termStart: g.log.last.Index + 1, restless: true, transfer: transfer{to: id.NoNode}}
 	start := Entry{Position: Position{Term: g.hard.Term}}
 	if alone {
+		// A recovery may start from an old membership, and no epoch may come twice.
 		members = members.ledBy(g.Self)
+		members.Epoch = max(members.Epoch, int32(g.hard.Term.EraStart()))
 		start.Members = members
 	}
 	g.track(members)
@@ -163,18 +167,26 @@ func (g *Group) takeReply(from id.Member, m *Message) {
 	case m.has(Hollow):
 		g.beginRefill(f)
 	case m.has(Refused):
-		if f.sent = min(m.Index, g.log.endOfTerm(m.LogTerm)); f.sent < g.log.base.Index {
-			g.beginRefill(f)
-		} else {
-			g.probe(f)
-		}
+		g.backUp(f, min(m.Index, g.log.endOfTerm(m.LogTerm)))
 	case f.stage == probing || f.stage == streaming:
-		f.stage, f.match, f.damaged = streaming, max(f.match, m.Commit), m.has(Damaged)
+		f.stage, f.match, f.damaged, f.unplaced = streaming, max(f.match, m.Commit), m.has(Damaged), m.has(Unplaced)
 		g.restless = g.restless || f.damaged
 		g.advanceCommit()
 		if !f.inSync && f.match >= max(g.recent, g.termStart) {
 			f.inSync, f.lag, g.restless = true, 0, true
 		}
+	}
+}
+
+func (g *Group) backUp(f *follower, to id.Index) {
+	same := f.stage == probing && f.sent == to
+	switch f.sent = to; {
+	case to < g.log.base.Index:
+		g.beginRefill(f)
+	case same:
+		f.round++ // asking again at once would only spin
+	default:
+		g.probe(f)
 	}
 }
 
@@ -312,6 +324,12 @@ func (g *Group) tickLeader() {
 	g.log.fold(floor)
 	g.tickTransfer()
 	g.reconcile()
+	// What its followers lack may be just what it cannot read, and they can elect one of themselves.
+	if g.damaged && g.commit < g.termStart {
+		if g.unserved++; g.unserved > silentTicks {
+			g.stepDown()
+		}
+	}
 }
 
 func (g *Group) tickFollower(f *follower) {

@@ -63,6 +63,8 @@ const (
 	Hollow
 	// Damaged means that it would like one.
 	Damaged
+	// Unplaced means that it does not know its topic yet, and so could not lead.
+	Unplaced
 )
 
 // Message goes from one replica of a group to another.
@@ -87,6 +89,6 @@ func refusedUnless(granted bool) Flags {
 }
 
 // Absent returns the answer, if one is due, of a node that has no replica of the group.
-func Absent(m *Message) (Message, bool) {
-	return Message{Kind: RecoveryReply, Term: id.NoTerm}, m.Kind == Recovery
+func Absent(m *Message, announced id.Term) (Message, bool) {
+	return Message{Kind: RecoveryReply, Term: announced}, m.Kind == Recovery
 }

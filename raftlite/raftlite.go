@@ -46,6 +46,9 @@ type Config struct {
 type Effects interface {
 	// Peer returns the member that another node is now, if there is a link to it.
 	Peer(node id.Node) (member id.Member, live bool)
+	// Nodes returns all the other nodes, and Announced the latest term in which any has said that it leads the group.
+	Nodes() []id.Node
+	Announced() id.Term
 	// Send queues a message, or drops it if there is no link.
 	Send(to id.Node, m *Message)
 	// SendBatches sends m with the batches from one offset towards another, and returns where they end. If it can send
@@ -128,7 +131,9 @@ func (g *Group) Place(p Placement) {
 	switch g.placement = p; {
 	case g.role == leading:
 		g.restless = true
-	case !first || g.leader != id.NoNode:
+	case !first:
+	case g.leader != id.NoNode:
+		g.send(g.leader, &Message{Kind: Wake})
 	case g.mayLead() && (len(g.log.Members().Voters) == 1 || g.hard == Fresh && g.rank() == 0 && g.quorumLive()):
 		// Nobody else is about to try, so there is no need to ask first.
 		g.campaign()

@@ -225,7 +225,7 @@ func TestRecoveryTakesTheBestSurvivorAndOverridesTheRest(t *testing.T) {
 	}
 	c.link(3, 4, true)
 	c.replicas[3].Recover()
-	c.committed, c.era = c.committed[:2], 1
+	c.committed, c.era = c.committed[:2], 5
 	c.drain()
 	c.mustServe(4)
 	c.replicas[4].propose()
@@ -235,6 +235,80 @@ func TestRecoveryTakesTheBestSurvivorAndOverridesTheRest(t *testing.T) {
 	c.run(30)
 	if c.mustConverge(); !slices.Equal(c.committed, []uint32{1, kept, c.written}) {
 		t.Fatalf("%v is committed", c.committed)
+	}
+}
+
+// overruled returns a group whose node 2 was recovered alone, and has committed a record since.
+func overruled(t *testing.T) *cluster {
+	c := started(t, 3)
+	c.connect(2, false)
+	c.replicas[0].propose()
+	c.run(5)
+	c.link(0, 1, false)
+	c.committed, c.era = c.committed[:1], 3
+	c.replicas[2].Recover()
+	c.drain()
+	c.replicas[2].propose()
+	c.run(5)
+	c.mustServe(2)
+	return c
+}
+
+func TestOverruledMajorityCannotLeadInTheNewEra(t *testing.T) {
+	c := overruled(t)
+	c.replicas[1].Step(c.founders[2], &Message{Kind: RefillBegin, Term: c.replicas[2].Term(), Round: 9})
+	c.replicas[1].PeerChanged(2)
+	c.link(0, 1, true)
+	c.run(100)
+	c.mustServe(2)
+	c.connect(2, true)
+	c.run(30)
+	c.mustConverge()
+}
+
+func TestRecoveriesThatKnowNothingOfEachOtherDoNotMix(t *testing.T) {
+	c := overruled(t)
+	c.replicas[1].Recover()
+	c.drain()
+	c.replicas[1].propose()
+	c.run(5)
+	c.connect(2, true)
+	c.connect(1, true)
+	c.run(30)
+	c.mustConverge()
+}
+
+func TestReplicaEmptiedByARecoveryNeverVotesInTheOldEra(t *testing.T) {
+	c := started(t, 3)
+	c.connect(2, false)
+	c.replicas[0].propose()
+	c.run(5)
+	b := c.replicas[1]
+	b.Step(c.founders[0], &Message{Kind: RefillBegin, Round: 9})
+	c.connect(0, false)
+	c.drain()
+	for b.Recover(); b.rewriting; {
+		b.flush()
+	}
+	b.restart()
+	c.link(1, 2, true)
+	c.run(100)
+	c.mustServe()
+}
+
+func TestLeaderHandsNothingToAReplicaThatCouldNotLead(t *testing.T) {
+	c := started(t, 2)
+	r := c.replicas[1]
+	r.Group = New(r.Config, r, &r.outline, r.hard)
+	c.link(0, 1, true)
+	c.run(5)
+	anyone := func(id.Node) bool { return true }
+	if c.replicas[0].HandOver(anyone) {
+		t.Fatal("it hands over to a replica that has no placement")
+	}
+	r.Place(c.place)
+	if c.drain(); !c.replicas[0].HandOver(anyone) {
+		t.Fatal("it does not hand over once that has one")
 	}
 }
 

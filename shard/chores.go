@@ -18,7 +18,8 @@ const (
 // chores is the shard's periodic work.
 type chores struct {
 	tick, retention, compaction clock.Timer
-	nextToCompact               int
+	toCompact                   []*wal.Log // what is left of a pass
+	compacted                   bool       // in that pass
 	complained                  time.Time
 }
 
@@ -34,7 +35,12 @@ func (s *Shard) startChores() {
 	})
 	s.startScrub()
 	s.every(&s.chores.retention, min(c.RetentionCheckInterval, firstRetention), c.RetentionCheckInterval, s.expire)
-	s.every(&s.chores.compaction, c.CleanerBackoff, c.CleanerBackoff, s.compact)
+	s.every(&s.chores.compaction, c.CleanerBackoff, c.CleanerBackoff, func() {
+		if len(s.chores.toCompact) == 0 {
+			s.chores.toCompact = s.Store.Logs()
+		}
+		s.compact()
+	})
 }
 
 func (s *Shard) every(t *clock.Timer, first, interval time.Duration, run func()) {
@@ -57,7 +63,7 @@ func (s *Shard) complain(what string, p id.Partition, cause error) {
 
 // maintained returns the log's replica if its data may be deleted: the settings of the last run may have changed since.
 func (s *Shard) maintained(log *wal.Log) *Replica {
-	if r := s.replicas[log.Partition()]; r.config != nil && r.raft.Whole() && s.meta.Current && !s.stopping {
+	if r := s.replicas[log.Partition()]; r != nil && r.config != nil && r.raft.Whole() && s.meta.Current && !s.stopping {
 		return r
 	}
 	return nil
@@ -79,10 +85,9 @@ func (s *Shard) expire() {
 
 // compact starts on the next log that is due, and comes back as soon as that is finished. Each replica compacts for itself.
 func (s *Shard) compact() {
-	logs := s.Store.Logs()
-	for range logs {
-		s.chores.nextToCompact = (s.chores.nextToCompact + 1) % len(logs)
-		r := s.maintained(logs[s.chores.nextToCompact])
+	for pass := &s.chores.toCompact; len(*pass) > 0 && !s.Store.Compacting(); {
+		r := s.maintained((*pass)[0])
+		*pass = (*pass)[1:]
 		if r == nil || !r.config.Compact || r.replays > 0 || r.raft.Damaged() || !s.Config.CleanerEnable && r.config != controlConfig {
 			continue
 		}
@@ -93,11 +98,16 @@ func (s *Shard) compact() {
 		if r.log.Compact(wal.Compaction{Limit: limit, MinDirtyRatio: c.MinCleanableDirtyRatio, MinLagMs: c.MinCompactionLagMs,
 			MaxLagMs: c.MaxCompactionLagMs, TombstoneMs: c.DeleteRetentionMs, SegmentBytes: c.SegmentBytes, Pinned: r.state.LastBatches},
 			func(succeeded bool) {
-				if r.tidy(); succeeded {
-					s.compact()
-				}
+				// One round may not have had the memory for all the keys, so another pass follows.
+				r.tidy()
+				s.chores.compacted = s.chores.compacted || succeeded
+				s.compact()
 			}) {
 			return
 		}
+	}
+	if c := &s.chores; c.compacted && len(c.toCompact) == 0 {
+		c.compacted, c.toCompact = false, s.Store.Logs()
+		s.compact()
 	}
 }

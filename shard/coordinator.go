@@ -31,6 +31,15 @@ func (r *Replica) startCoordinator() {
 		c.work()
 	}
 	r.coordinator = c
+	// After a hand-over that was given up, the writes of the last coordinator may still be on their way.
+	r.await(onCommit(func(int16) { s.Send(s, c.load) }))
+}
+
+func (c *coordinator) load() {
+	r, s := c.replica, c.replica.shard
+	if r.coordinator != c {
+		return
+	}
 	compactions := r.log.Compactions()
 	r.replay(meta.OffsetsTopic, 0, c.machine.Load, func(_ id.Offset, damaged bool) {
 		if r.coordinator != c || s.stopping {

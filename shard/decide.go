@@ -57,7 +57,7 @@ func (c *control) dispatch() {
 			finished = append(finished, r)
 			return true
 		}
-		if r.response == nil && r.sentTo != leader && leader != id.NoNode && !s.now.Before(r.notUntil) {
+		if r.response == nil && r.sentTo == id.NoNode && leader != id.NoNode && !s.now.Before(r.notUntil) {
 			c.send(r, leader)
 		}
 		return false
@@ -175,7 +175,7 @@ func (c *control) respond() {
 			seen = min(seen, c.seenBy[n.id])
 		}
 	}
-	for len(c.decided) > 0 && (c.decided[0].offset <= seen || s.now.After(c.decided[0].until)) {
+	for len(c.decided) > 0 && (c.decided[0].offset <= seen || s.now.After(c.decided[0].until) || c.replica.led == id.NoTerm) {
 		c.reply(c.decided[0], 0)
 		c.decided = c.decided[1:]
 	}

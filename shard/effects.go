@@ -3,6 +3,8 @@ package shard
 import (
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 
 	"millrace/netio/peer"
 	"millrace/raftlite"
@@ -23,6 +25,18 @@ func (e *effects) Peer(node id.Node) (id.Member, bool) {
 	return id.Member{}, false
 }
 
+func (e *effects) Nodes() []id.Node { return slices.Sorted(maps.Keys(e.shard.network.nodes)) }
+
+func (e *effects) Announced() id.Term { return e.shard.announced(e.log.Partition()) }
+
+// announced is the latest epoch in which a partition is known to have had a leader.
+func (s *Shard) announced(p id.Partition) id.Term {
+	if t := s.meta.TopicByID(p.Topic); t != nil && int(p.Number) < len(t.Partitions) {
+		return t.Partitions[p.Number].Epoch
+	}
+	return id.NoTerm
+}
+
 func (e *effects) Send(to id.Node, m *raftlite.Message) {
 	e.shard.tell(to, peer.Raft, e.log.Partition(), m)
 }
@@ -40,7 +54,7 @@ func (e *effects) AppendControl(entry []byte) { e.log.AppendControl(entry) }
 
 func (e *effects) AppendBatches(m *raftlite.Message) bool {
 	r := (*Replica)(e)
-	if r.log.Full() && r.config != controlConfig && (!r.internal || r.log.Overdrawn()) {
+	if r.unborn || r.log.Full() && r.config != controlConfig && (!r.internal || r.log.Overdrawn()) {
 		return false
 	}
 	next, left := r.log.Next(), len(m.Payload)

@@ -152,9 +152,10 @@ type claims struct {
 	asking   bool
 }
 
-// claim asks the controller to let the survivors of two replicas go on alone. Its grants come with a snapshot.
+// claim asks the controller to let the survivors of two replicas go on alone. Its grants come with a snapshot. A shard
+// whose disk is stuck could not use one, and would keep it from the other.
 func (s *Shard) claim() {
-	if s.claims.asking || s.ticks.count < claimTicks || s.raft.Leaving {
+	if s.claims.asking || s.ticks.count < claimTicks || s.raft.Leaving || s.Store.Stalled() > 0 {
 		return
 	}
 	var list []controller.Claim

@@ -201,7 +201,7 @@ func (nw *network) nodeChanged(n *node, concerns func(id.Partition) bool) {
 			r.settle()
 		}
 	}
-	if c := nw.control; c != nil {
+	if c := nw.control; c != nil && concerns(controlPartition) {
 		c.nodeChanged(n.id)
 	}
 }
@@ -249,7 +249,7 @@ func (nw *network) open(from *peer.Hello, e *peer.Envelope, d debt) {
 		r.raft.Step(from.Member, &e.Message)
 		r.settle()
 	default:
-		if answer, due := raftlite.Absent(&e.Message); due {
+		if answer, due := raftlite.Absent(&e.Message, nw.announced(e.Partition)); due {
 			n.link.Send(peer.Raft, e.Partition, &answer)
 		}
 	}

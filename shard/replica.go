@@ -37,6 +37,7 @@ type Replica struct {
 	watchers []*watch
 	queued   queues
 	refills  int
+	unborn   bool // its log is new, and nothing of it is durable yet
 	dropped  bool
 
 	coordinator *coordinator // while it serves a partition of the offsets topic
@@ -74,7 +75,9 @@ func serveQueue(q queues, list *[]*Replica, visit func(*Replica)) {
 }
 
 func (s *Shard) createReplica(p id.Partition, topic string, founders []id.Member) *Replica {
-	return s.addReplica(s.Store.Create(p, topic, partition.New(founders)))
+	r := s.addReplica(s.Store.Create(p, topic, partition.New(founders)))
+	r.unborn = true
+	return r
 }
 
 func (s *Shard) addReplica(log *wal.Log) *Replica {
@@ -85,6 +88,7 @@ func (s *Shard) addReplica(log *wal.Log) *Replica {
 	p := log.Partition()
 	s.replicas[p], s.byTopic[p.Topic] = r, append(s.byTopic[p.Topic], r)
 	log.OnDurable = func(progress raftlite.Progress) {
+		r.unborn = false
 		r.raft.Persisted(progress)
 		r.settle()
 	}

@@ -120,7 +120,7 @@ func (r *Replica) replay(name string, from id.Offset, load func(key, value []byt
 		switch r.replays--; {
 		case err == nil || r.dropped || errors.Is(err, errGone):
 			done(next, false)
-		case errors.Is(err, wal.ErrDamaged) && len(r.state.Outline.Members().Voters) > 1:
+		case errors.Is(err, wal.ErrDamaged) && !slices.Equal(r.state.Outline.Members().Voters, []id.Member{r.shard.Self}):
 			r.damage(err)
 			done(next, true)
 		default:

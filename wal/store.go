@@ -172,6 +172,9 @@ func (s *Store) cancelCleaning() {
 	}
 }
 
+// Compacting reports whether a compaction is running. There is one at a time.
+func (s *Store) Compacting() bool { return s.cleaning }
+
 // Idle reports whether no disk work is under way.
 func (s *Store) Idle() bool { return s.busy == 0 }
 

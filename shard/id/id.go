@@ -87,5 +87,8 @@ const eraShift = 20
 // Era counts the forced recoveries before a term. Each starts a new era, in which entries that were committed may be gone.
 func (t Term) Era() int32 { return int32(max(t, 0)) >> eraShift }
 
+// EraStart returns the first term of t's era.
+func (t Term) EraStart() Term { return Term(t.Era()) << eraShift }
+
 // NextEra returns the first term of the era after t's.
-func (t Term) NextEra() Term { return Term(t.Era()+1) << eraShift }
+func (t Term) NextEra() Term { return t.EraStart() + 1<<eraShift }
