@@ -46,6 +46,7 @@ type Broker struct {
 	ProducerIDExpiration                   time.Duration
 	CleanerEnable                          bool
 	Group                                  Group
+	Tier                                   Tier
 
 	// Static is every key that was set: the lowest of a topic's Layers.
 	Static Values
@@ -117,7 +118,7 @@ func newBroker(v Values) (*Broker, error) {
 	if v.number("connections.max.idle.ms") < 0 {
 		b.ConnectionsMaxIdle = never
 	}
-	if err := errors.Join(b.readNode(), b.readLogDirs(), b.checkLimits()); err != nil {
+	if err := errors.Join(b.readNode(), b.readLogDirs(), b.readTier(), b.checkLimits()); err != nil {
 		return nil, err
 	}
 	return b, nil

@@ -76,7 +76,9 @@ func (l Layers) DescribeCluster() []Entry {
 
 func brokerEntry(k *Key, settings []Setting) Entry {
 	e := Entry{Key: k, Synonyms: settings, Source: strongest(settings)}
-	if len(settings) > 0 {
+	if k.Type == kmsg.ConfigTypePassword {
+		e.Synonyms = nil // each would repeat the secret
+	} else if len(settings) > 0 {
 		e.Value = &settings[0].Value
 	}
 	return e

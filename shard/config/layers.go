@@ -15,6 +15,8 @@ type Layers struct {
 	Cluster Values // altered at run time for every node
 	Static  Values // the file and the command line
 	Implied Values // the defaults that depend on the cluster, in place of the built-in ones
+	// Internal says that the topic is the broker's own.
+	Internal bool
 }
 
 // replicated is the replication factor that survives the loss of a node, and the voters that make it the default.
@@ -64,6 +66,9 @@ func (l Layers) settings(names ...string) []Setting {
 
 // TopicValue returns the effective value of a key of TopicKeys, or "" if it has none.
 func (l Layers) TopicValue(name string) string {
+	if name == remoteKey {
+		return l.remoteValue()
+	}
 	if value, ok := l.Topic[name]; ok {
 		return value
 	}

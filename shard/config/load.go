@@ -120,7 +120,7 @@ func interpret(given map[string]assignment) (*Broker, error) {
 // Kafka has dropped but older files still hold.
 var (
 	securityName = regexp.MustCompile(`^(listener\.name\..*\.)?(ssl|sasl|principal)\.|^(super\.users|allow\.everyone\.if\.no\.acl\.found)$`)
-	absentName   = regexp.MustCompile(`^(tiered\.|config\.providers\.)`)
+	absentName   = regexp.MustCompile(`^config\.providers\.`)
 	ignoredName  = regexp.MustCompile(`^(listener\.name|rsm\.config|rlmm\.config|zookeeper)\.|` +
 		`^(inter\.broker\.protocol\.version|log\.message\.(format\.version|downconversion\.enable)|offsets\.commit\.required\.acks|` +
 		`broker\.id\.generation\.enable|reserved\.broker\.max\.id|leader\.imbalance\.per\.broker\.percentage)$`)

@@ -56,6 +56,7 @@ func TestNoSettingsServeLoopbackFromData(t *testing.T) {
 	same(t, "topic", *Layers{Static: b.Static}.Resolve(), Topic{
 		Delete: true, RetentionMs: 604800000, RetentionBytes: -1, SegmentBytes: 1 << 30, SegmentMs: 604800000,
 		DeleteRetentionMs: 86400000, MaxCompactionLagMs: 1<<63 - 1, MinCleanableDirtyRatio: 0.5, MinInSyncReplicas: 1,
+		LocalRetentionMs: 604800000, LocalRetentionBytes: -1,
 		Rules: batch.Rules{MaxBytes: 1048588, MaxRecordBytes: 2147483639, Codec: batch.KeepCodec, BeforeMaxMs: 1<<63 - 1, AfterMaxMs: 3600000},
 	})
 }
@@ -125,7 +126,6 @@ func TestBadSettingsNameTheCause(t *testing.T) {
 		"authorizer.class.name=x":                    "protection",
 		"listener.name.a.plain.sasl.jaas.config=x":   "protection",
 		"ssl.client.auth=required":                   "protection",
-		"tiered.url=s3://b":                          "no such feature",
 		"admin.listener=:9644":                       "no such feature",
 		strings.Repeat("#", maxFileBytes+1):          "larger than",
 	} {

@@ -8,7 +8,7 @@ import (
 	"millrace/wal/batch"
 )
 
-// verifyKey is the one topic key that Kafka does not have.
+// verifyKey is the one lasting topic key that Kafka does not have.
 const verifyKey = "compression.verify"
 
 // Topic is a topic's effective settings. A retention of -1 is no limit.
@@ -21,6 +21,13 @@ type Topic struct {
 	MinCleanableDirtyRatio                 float64
 	MinInSyncReplicas                      int
 	Rules                                  batch.Rules
+
+	// Remote says that new records are uploaded to the cloud tier.
+	Remote bool
+	// The local limits apply to what is uploaded. They are never -2, and never beyond the total ones.
+	LocalRetentionMs, LocalRetentionBytes int64
+	// Restore is RestorePending, RestoreReady or empty.
+	Restore string
 }
 
 // Resolve returns the settings of a topic under these layers. The zero Layers gives the built-in defaults.
@@ -40,7 +47,11 @@ func (l Layers) Resolve() *Topic {
 		MaxCompactionLagMs:     number("max.compaction.lag.ms"),
 		MinCleanableDirtyRatio: float(l.TopicValue("min.cleanable.dirty.ratio")),
 		MinInSyncReplicas:      int(number("min.insync.replicas")),
+		Remote:                 l.remoteValue() == "true" && l.TopicValue("remote.log.copy.disable") == "false",
+		Restore:                l.TopicValue(RestoreKey),
 	}
+	t.LocalRetentionMs = localRetention(number("local.retention.ms"), t.RetentionMs)
+	t.LocalRetentionBytes = localRetention(number("local.retention.bytes"), t.RetentionBytes)
 	if small, ok := l.Topic["internal.segment.bytes"]; ok {
 		t.SegmentBytes = integer(small)
 	}
@@ -64,9 +75,6 @@ func (l Layers) Resolve() *Topic {
 
 // Check returns an error if the settings, each valid alone, cannot hold together or on this broker.
 func (l Layers) Check() error {
-	if l.TopicValue("remote.storage.enable") == "true" {
-		return errors.New("tiered storage is disabled in the broker: a topic cannot have remote.storage.enable=true")
-	}
 	if t := l.Resolve(); t.MinCompactionLagMs > t.MaxCompactionLagMs {
 		return fmt.Errorf("conflicting settings: min.compaction.lag.ms (%d) > max.compaction.lag.ms (%d)",
 			t.MinCompactionLagMs, t.MaxCompactionLagMs)
@@ -74,5 +82,5 @@ func (l Layers) Check() error {
 	if l.TopicValue("retention.ms") == "0" && l.Topic["retention.ms"] == "" {
 		return errors.New("log.retention.ms, .minutes or .hours must be at least 1, or -1 for no limit")
 	}
-	return nil
+	return l.checkTier()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/shard/config"
+	"millrace/shard/meta"
 	"millrace/wal/batch"
 )
 
@@ -107,7 +108,7 @@ func (c *Controller) alterTopic(a alteration, replace bool) (batch.Record, *refu
 	if t != nil && !replace {
 		before = t.overrides
 	}
-	overrides, why := c.editTopic(before, a.Configs)
+	overrides, why := c.editTopic(a.ResourceName, before, a.Configs)
 	switch {
 	case why != nil:
 		return batch.Record{}, why
@@ -118,12 +119,14 @@ func (c *Controller) alterTopic(a alteration, replace bool) (batch.Record, *refu
 }
 
 // editTopic returns a topic's overrides after the edits.
-func (c *Controller) editTopic(before config.Values, edits []edit) (config.Values, *refusal) {
+func (c *Controller) editTopic(name string, before config.Values, edits []edit) (config.Values, *refusal) {
 	after, why := applyEdits(config.TopicKeys, before, edits, kerr.InvalidConfig)
 	if why != nil || len(after) == 0 { // the defaults were checked when they were set
 		return after, why
 	}
-	if err := c.layers(after).Check(); err != nil {
+	layers := c.layers(after)
+	layers.Internal = name == meta.OffsetsTopic
+	if err := layers.Check(); err != nil {
 		return nil, refuse(kerr.InvalidConfig, "%v", err)
 	}
 	return after, nil

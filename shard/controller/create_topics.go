@@ -139,7 +139,7 @@ func (c *Controller) create(p *plan, t kmsg.CreateTopicsRequestTopic) (id.UUID, 
 	for _, name := range slices.Sorted(maps.Keys(last)) {
 		edits = append(edits, edit{Name: name, Value: last[name]})
 	}
-	overrides, why := c.editTopic(nil, edits)
+	overrides, why := c.editTopic(t.Topic, nil, edits)
 	if why != nil {
 		return id.UUID{}, nil, why
 	}

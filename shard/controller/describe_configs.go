@@ -55,7 +55,7 @@ func describe(s *meta.Snapshot, cfg *config.Broker, r resource) ([]config.Entry,
 		if t == nil {
 			return nil, unknownTopic(r.name)
 		}
-		layers.Topic = t.Overrides
+		layers.Topic, layers.Internal = t.Overrides, t.Internal
 		return layers.DescribeTopic(), nil
 	case kmsg.ConfigResourceTypeBroker:
 		if r.name == "" {
@@ -87,7 +87,6 @@ func checkBrokerName(cfg *config.Broker, name string) *refusal {
 }
 
 func wireEntry(e config.Entry, readOnly, withSynonyms bool) kmsg.DescribeConfigsResponseResourceConfig {
-	// No secret can be set, so there is no value to hide.
 	out := kmsg.DescribeConfigsResponseResourceConfig{
 		Name:        e.Key.Name,
 		Value:       e.Value,

@@ -78,7 +78,7 @@ func (c *Controller) nextTopics(settings *resolver) *meta.Snapshot {
 		if how == announced {
 			view.Config = old.Config
 		} else {
-			view.Config = settings.resolve(t.overrides)
+			view.Config = settings.resolve(view)
 		}
 		switch {
 		case old == nil || how&rebuilt != 0 || *old.Config != *view.Config ||
@@ -100,10 +100,10 @@ type resolver struct {
 	plain    *config.Topic
 }
 
-func (r *resolver) resolve(overrides config.Values) *config.Topic {
-	if len(overrides) > 0 {
+func (r *resolver) resolve(t *meta.Topic) *config.Topic {
+	if len(t.Overrides) > 0 || t.Internal {
 		l := r.defaults
-		l.Topic = overrides
+		l.Topic, l.Internal = t.Overrides, t.Internal
 		return l.Resolve()
 	}
 	if r.plain == nil {
