@@ -107,7 +107,7 @@ func (m *Memory) List(prefix string) (entries []Entry, err error) {
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Key, b.Key) })
+	slices.SortFunc(entries, byKey)
 	return entries, nil
 }
 
@@ -149,7 +149,7 @@ func (m *Memory) Unfinished(prefix string) (found []Pending, err error) {
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(found, func(a, b Pending) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(found, byKeyAndID)
 	return found, nil
 }
 

@@ -2,7 +2,10 @@
 // it belongs on a worker, and none keeps a buffer that it was given.
 package objstore
 
-import "errors"
+import (
+	"cmp"
+	"errors"
+)
 
 var (
 	// ErrNotFound means that there is no such key.
@@ -11,6 +14,8 @@ var (
 	ErrRefused = errors.New("the object store refused")
 	// ErrClosed is the error of calls that Close ended or preceded.
 	ErrClosed = errors.New("the object store is closed")
+
+	errEnded = errors.New("the upload has already ended")
 )
 
 // Store is a bucket. It is safe for many goroutines, and each call has its own bounded retries and time limit.
@@ -43,7 +48,8 @@ type Store interface {
 	Close()
 }
 
-// Upload is an object being written, by one goroutine at a time. It is durable after Finish.
+// Upload is an object being written, by one goroutine at a time. It is durable after Finish. Either Finish or Abort
+// must be called, even after a failed Write; Abort after Finish does nothing.
 type Upload interface {
 	Write(p []byte) (int, error)
 	Finish() error
@@ -58,6 +64,10 @@ type Entry struct {
 
 // Pending is an unfinished upload.
 type Pending struct{ Key, ID string }
+
+func byKey(a, b Entry) int { return cmp.Compare(a.Key, b.Key) }
+
+func byKeyAndID(a, b Pending) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.ID, b.ID)) }
 
 // Counts holds requests as S3 bills them, retries included. BytesIn were read from the store, and BytesOut written to it.
 type Counts struct{ Gets, Puts, Lists, Deletes, Errors, BytesIn, BytesOut int64 }
