@@ -92,22 +92,22 @@ func (l *Log) abandonCleaning() {
 func (l *Log) planCleaning(c *Compaction, now int64) *cleaner {
 	job := &cleaner{fs: l.store.fs, folder: l.folder(l.journal.dir),
 		leaveFree: l.journal.reserve() * l.journal.space.writers / 2,
-		dirtyFrom: l.cleanPoint(), segmentBytes: c.SegmentBytes, maxKeys: int(l.store.cleanerBytes / bytesPerKey)}
+		Sieve:     Sieve{DirtyFrom: l.cleanPoint(), KeyBytes: l.store.cleanerBytes}, segmentBytes: c.SegmentBytes}
 	var total, dirty int64
 	overdue := false
 	for i, s := range l.segments {
 		if !s.finished || l.endOf(i) > c.Limit || c.MinLagMs > 0 && now-s.lastAge < c.MinLagMs {
 			break
 		}
-		job.inputs, job.end = append(job.inputs, l.stored(i)), l.endOf(i)
-		if total += s.size; job.end > job.dirtyFrom {
+		job.inputs, job.End = append(job.inputs, l.stored(i)), l.endOf(i)
+		if total += s.size; job.End > job.DirtyFrom {
 			dirty += s.size
 			overdue = overdue || now-s.firstAge > c.MaxLagMs
 		}
 	}
 	for _, past := range l.cleanings {
-		if past.at != 0 && now-past.at >= c.TombstoneMs && past.below <= job.end {
-			job.horizon, overdue = past.below, true
+		if past.at != 0 && now-past.at >= c.TombstoneMs && past.below <= job.End {
+			job.Horizon, overdue = past.below, true
 		}
 	}
 	if total == 0 || !overdue && (dirty == 0 || float64(dirty) < c.MinDirtyRatio*float64(total)) {
@@ -118,7 +118,7 @@ func (l *Log) planCleaning(c *Compaction, now int64) *cleaner {
 		l.generation = max(l.generation, s.generation)
 	}
 	l.generation++
-	job.generation, job.pinned = l.generation, c.Pinned()
+	job.generation, job.Pinned = l.generation, c.Pinned()
 	return job
 }
 
@@ -130,11 +130,11 @@ func (l *Log) outputsOf(job *cleaner) (segments []*segment) {
 }
 
 func (l *Log) install(job *cleaner) {
-	latest := cleaning{below: max(job.end, l.cleanPoint())}
-	if job.newTombstones {
+	latest := cleaning{below: max(job.End, l.cleanPoint())}
+	if job.KeptTombstone(job.DirtyFrom) {
 		latest.at = l.store.now.UnixMilli()
 	}
-	l.cleanings = slices.DeleteFunc(l.cleanings, func(c cleaning) bool { return c.at == 0 || c.below <= job.horizon })
+	l.cleanings = slices.DeleteFunc(l.cleanings, func(c cleaning) bool { return c.at == 0 || c.below <= job.Horizon })
 	l.cleanings = append(thin(l.cleanings), latest)
 	l.compactions++
 	l.replace(0, len(job.inputs), l.outputsOf(job)...)

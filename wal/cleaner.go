@@ -2,60 +2,38 @@ package wal
 
 import (
 	"errors"
-	"hash/maphash"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
 
-	"millrace/shard/id"
 	"millrace/shard/mem"
 	"millrace/wal/batch"
 	"millrace/wal/disk"
 )
 
-const (
-	// bytesPerKey is what a key costs in the cleaner's map, growth included.
-	bytesPerKey  = 64
-	cleanerChunk = 1 << 20
-)
+const cleanerChunk = 1 << 20
 
 var errCancelled = errors.New("the compaction was cancelled")
 
-// keyHash stands for a key. Its seeds are secret, so two keys collide only by a chance of 2^-128.
-type keyHash [2]uint64
-
-var keySeeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
-
-func hashKey(key []byte) keyHash {
-	return keyHash{maphash.Bytes(keySeeds[0], key), maphash.Bytes(keySeeds[1], key)}
-}
-
 // cleaner is one compaction. It runs on a worker, reads only finished segments, and writes files of new names.
 type cleaner struct {
+	Sieve
 	fs           disk.FS
 	folder       string
 	cancelled    atomic.Bool
 	inputs       []stored
-	dirtyFrom    id.Offset
-	end          id.Offset // records from here on are left alone; lowered if the keys do not fit in memory
-	horizon      id.Offset // tombstones below it go
-	pinned       map[id.Offset]bool
-	maxKeys      int
 	segmentBytes int64
 	generation   int32
 	leaveFree    int64 // it gives up rather than leave the journals less space than this
 
-	latest        map[keyHash]id.Offset
-	outputs       []outline
-	newTombstones bool
-	opaque        bool // a batch that does not decode stays whole, so the tombstones after it must too
+	outputs []outline
 }
 
 func (c *cleaner) run() error {
 	if err := c.mapKeys(); err != nil {
 		return err
 	}
-	c.inputs = slices.DeleteFunc(c.inputs, func(in stored) bool { return in.base >= c.end })
+	c.inputs = slices.DeleteFunc(c.inputs, func(in stored) bool { return in.base >= c.End })
 	var err error
 	for rest := c.inputs; len(rest) > 0 && err == nil; {
 		rest, err = c.rewrite(rest)
@@ -73,55 +51,18 @@ func (c *cleaner) run() error {
 
 // mapKeys finds the latest offset of each key that is not yet cleaned.
 func (c *cleaner) mapKeys() error {
-	c.latest = map[keyHash]id.Offset{}
 	for i := range c.inputs {
-		if c.inputs[i].base >= c.end || i+1 < len(c.inputs) && c.inputs[i+1].base <= c.dirtyFrom {
+		if c.inputs[i].base >= c.End || i+1 < len(c.inputs) && c.inputs[i+1].base <= c.DirtyFrom {
 			continue
 		}
 		if err := c.read(&c.inputs[i], func(b batch.Batch) error {
-			if b.LastOffset() < c.dirtyFrom || b.BaseOffset() >= c.end || b.IsControl() {
-				return nil
-			}
-			// A batch that does not decode stays as it is, and supersedes only what the part before the fault does.
-			_ = b.Records(func(r batch.Record) bool {
-				if r.Key != nil {
-					c.latest[hashKey(r.Key)] = r.Offset
-				}
-				return true
-			})
-			if len(c.latest) >= c.maxKeys {
-				c.end = b.NextOffset()
-			}
+			c.Learn(b)
 			return nil
 		}); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (c *cleaner) keep(r batch.Record) bool {
-	if r.Key == nil || c.latest[hashKey(r.Key)] > r.Offset || r.Value == nil && r.Offset < c.horizon && !c.opaque {
-		return false
-	}
-	c.newTombstones = c.newTombstones || r.Value == nil && r.Offset >= c.dirtyFrom
-	return true
-}
-
-// filter returns what is left of a batch, or nil. The last one stays even if empty, so that readers reach the end.
-func (c *cleaner) filter(b batch.Batch) batch.Batch {
-	if b.BaseOffset() >= c.end || b.IsControl() {
-		return b
-	}
-	kept, err := b.Filter(c.keep)
-	switch {
-	case err != nil:
-		c.opaque = true
-		return b
-	case kept.Count() == 0 && b.NextOffset() < c.end && !c.pinned[b.LastOffset()]:
-		return nil
-	}
-	return kept
 }
 
 // rewrite filters as many of the inputs as are sure to fit into one new segment, and returns the others.
@@ -132,7 +73,7 @@ func (c *cleaner) rewrite(inputs []stored) (rest []stored, err error) {
 		w := pageWriter{file: f, buffer: mem.Aligned(cleanerChunk)[:0], mayWrite: c.checkSpace}
 		for ; len(inputs) > 0 && (out.size == 0 || out.size+inputs[0].size <= c.segmentBytes); inputs = inputs[1:] {
 			if err := c.read(&inputs[0], func(b batch.Batch) error {
-				if b = c.filter(b); b == nil {
+				if b = c.Filter(b); b == nil {
 					return nil
 				}
 				out.account(b, inputs[0].lastAge)
