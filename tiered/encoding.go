@@ -58,6 +58,11 @@ func (e *encoder) key(key, before string) {
 	e.text(key[shared:])
 }
 
+func (e *encoder) place(p Place) {
+	e.bytes = kbin.AppendUuid(kbin.AppendUuid(e.bytes, p.Cluster), p.Topic)
+	e.numbers(int64(p.Number))
+}
+
 func (e *encoder) summary(o *Object) {
 	e.numbers(int64(o.Base), int64(o.Next), o.Data, o.Unused, o.MaxTimestamp, o.FirstAge, o.LastAge, o.Created,
 		int64(o.Sum), int64(o.Merges), o.CleanedAt, o.GoneAt)
@@ -174,6 +179,10 @@ func (d decoder) key(before string) string {
 		return ""
 	}
 	return before[:shared] + rest
+}
+
+func (d decoder) place() Place {
+	return Place{d.Uuid(), id.Partition{Topic: d.Uuid(), Number: int32(d.Varlong())}}
 }
 
 func (d decoder) summary() Object {

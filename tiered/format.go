@@ -181,8 +181,8 @@ func discover(store objstore.Store, e objstore.Entry) (*Index, error) {
 
 func (x *Index) footer() []byte {
 	var e encoder
-	e.bytes = append(append(e.bytes, x.Place.Cluster[:]...), x.Place.Topic[:]...)
-	e.numbers(int64(x.Place.Number), int64(x.Start))
+	e.place(x.Place)
+	e.numbers(int64(x.Start))
 	e.description(x.Description)
 	e.summary(&x.Object)
 	e.epochs(x.Epochs)
@@ -203,8 +203,7 @@ func parseFooter(footer []byte) (*Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	x := &Index{Place: Place{d.Uuid(), id.Partition{Topic: d.Uuid(), Number: int32(d.Varlong())}},
-		Start: d.offset(), Description: d.description(), Object: d.summary(), Epochs: d.epochs()}
+	x := &Index{Place: d.place(), Start: d.offset(), Description: d.description(), Object: d.summary(), Epochs: d.epochs()}
 	var last Mark
 	for i := range d.items(d.Varlong()) {
 		m := Mark{last.At + d.Varlong(), last.Offset + d.offset(), last.MaxBefore + d.Varlong()}
