@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 
-.PHONY: help build run cluster test lint parity bench sim sim-bugs sim-node crash chaos rolling clients
+.PHONY: help build run cluster test test-s3 lint parity bench sim sim-bugs sim-node crash chaos rolling clients
 help: ## List the tasks
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
@@ -16,6 +16,13 @@ cluster: build ## Start three nodes on 127.0.0.1:9092 to 9094, with their data i
 
 test: ## Run the tests
 	go test ./...
+
+test-s3: .cache/minio/bin/minio ## Run the tests that use S3 on a real MinIO (needs micromamba)
+	go run ./tools/minio $< go test -count=1 -p 1 \
+		$$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/ .*objstoretest/ { print $$1 }')
+
+.cache/minio/bin/minio:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/minio --override-channels --channel conda-forge minio-server=2025.01.20.14.49.07
 
 lint: ## Run golangci-lint and go vet
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0

@@ -116,6 +116,9 @@ func (d *directory) Copy(from, to string) error {
 func (d *directory) walk(prefix string, visit func(name string, file fs.DirEntry) error) error {
 	folder := prefix[:max(strings.LastIndexByte(prefix, '/'), 0)]
 	return d.do("listing", folder, &d.counts.Lists, func() error {
+		if err := d.present(); err != nil {
+			return err
+		}
 		return fs.WalkDir(d.root.FS(), cmp.Or(folder, "."), func(name string, e fs.DirEntry, err error) error {
 			switch {
 			case err != nil:
@@ -124,12 +127,18 @@ func (d *directory) walk(prefix string, visit func(name string, file fs.DirEntry
 			case !e.IsDir() && strings.HasPrefix(name, prefix):
 				err = visit(name, e)
 			}
-			if name == "." { // a store that has gone is not an empty one
-				return err
-			}
 			return unlessMissing(err)
 		})
 	})
+}
+
+// present keeps a directory that has been removed from passing for an empty one.
+func (d *directory) present() error {
+	_, err := os.Stat(d.root.Name())
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: the directory of tiered.url has gone: put it back, and restart", ErrRefused)
+	}
+	return err
 }
 
 func unlessMissing(err error) error {
@@ -160,7 +169,7 @@ func (d *directory) Folders(prefix string) (names []string, err error) {
 	var inside []fs.DirEntry
 	if err := d.do("listing", folder, &d.counts.Lists, func() error {
 		inside, err = fs.ReadDir(d.root.FS(), cmp.Or(folder, "."))
-		return unlessMissing(err)
+		return cmp.Or(unlessMissing(err), d.present())
 	}); err != nil {
 		return nil, err
 	}
