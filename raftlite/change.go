@@ -196,11 +196,7 @@ func (g *Group) tallyRecovery() {
 			return
 		}
 	}
-	// Each node has eras of its own, so that two recoveries that knew nothing of each other still differ.
-	nodes, term := g.placement.all(), max(g.hard.Term, g.fx.Announced()).NextEra()
-	for int(term.Era()-1)%len(nodes) != max(slices.Index(nodes, g.Self.Node), 0) {
-		term = term.NextEra()
-	}
+	term := g.eraAbove(max(g.hard.Term, g.fx.Announced()))
 	switch {
 	case g.rewriting:
 	case g.log.hollow:
@@ -211,4 +207,24 @@ func (g *Group) tallyRecovery() {
 	default:
 		g.seize(term)
 	}
+}
+
+// eraAbove returns the first term of a later era. Each node has eras of its own, so that two that knew nothing of each
+// other still differ.
+func (g *Group) eraAbove(term id.Term) id.Term {
+	nodes := g.placement.all()
+	for term = term.NextEra(); int(term.Era()-1)%len(nodes) != max(slices.Index(nodes, g.Self.Node), 0); {
+		term = term.NextEra()
+	}
+	return term
+}
+
+// Outbid has a leader start a term above the given one, as the log is about to take in entries that were written elsewhere.
+func (g *Group) Outbid(term id.Term) {
+	if term.Era() > g.hard.Term.Era() {
+		g.seize(g.eraAbove(term))
+		return
+	}
+	g.stand(max(term, g.hard.Term) + 1)
+	g.askVoters(Vote, g.hard.Term)
 }

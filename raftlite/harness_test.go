@@ -142,7 +142,7 @@ func (r *replica) SendState(to id.Node, m *Message) {
 	r.Send(to, m)
 }
 
-func (r *replica) Extent() (id.Offset, int32) { return 0, 0 }
+func (r *replica) Extent() Extent { return Extent{} }
 
 func (r *replica) write() {
 	r.unflushed = append(r.unflushed, image{r.hard, r.outline.AppendTo(nil), r.outline.last.Index, slices.Clone(r.values)})

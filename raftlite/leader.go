@@ -287,7 +287,8 @@ func (g *Group) stream(f *follower) {
 
 func (g *Group) beginRefill(f *follower) {
 	*f = follower{Member: f.Member, voter: f.voter, stage: hollowing, round: f.round + 1, sent: g.log.last.Index}
-	f.copied, f.compactions = g.fx.Extent()
+	extent := g.fx.Extent()
+	f.copied, f.compactions = extent.Needed, extent.Compactions
 	g.send(f.Node, g.refillMessage(f, RefillBegin))
 }
 
@@ -298,7 +299,7 @@ func (g *Group) refillMessage(f *follower, kind Kind) *Message {
 // copyTo sends every batch that the log holds, and then, with no entry between, the state at its end.
 func (g *Group) copyTo(f *follower) {
 	// A copy that mixed two compactions could have a key and lack its tombstone.
-	if first, compactions := g.fx.Extent(); first > f.copied || compactions != f.compactions {
+	if extent := g.fx.Extent(); extent.First > f.copied || extent.Compactions != f.compactions {
 		g.beginRefill(f)
 		return
 	}

@@ -56,8 +56,7 @@ type Effects interface {
 	SendBatches(to id.Node, m *Message, from, limit id.Offset) id.Offset
 	// SendState sends m with all that the log adds up to.
 	SendState(to id.Node, m *Message)
-	// Extent returns the offset of the first batch stored, and a number that changes when a compaction rewrites any.
-	Extent() (first id.Offset, compactions int32)
+	Extent() Extent
 
 	// Save and the appends are reported to Persisted.
 	Save(HardState)
@@ -72,6 +71,14 @@ type Effects interface {
 	Hollow(first id.Offset)
 	Install(state []byte) bool
 	Empty()
+}
+
+// Extent describes a log's batches, for a refill.
+type Extent struct {
+	// First is the offset of the first that is stored. A new replica needs none before Needed.
+	First, Needed id.Offset
+	// Compactions changes when a compaction rewrites any.
+	Compactions int32
 }
 
 type role uint8

@@ -121,6 +121,9 @@ func (r *Replica) produce(a *Append) {
 	switch verdict := r.state.Judge(a.Batch, r.log.Next()); {
 	case int64(len(a.Batch)) > r.config.SegmentBytes:
 		a.committed(kerr.RecordListTooLarge.Code)
+	case r.config.Restore != "":
+		r.state.Defer(a.Batch)
+		a.committed(kerr.KafkaStorageError.Code)
 	case a.of.Acks < 0 && r.underReplicated():
 		r.state.Defer(a.Batch)
 		a.committed(kerr.NotEnoughReplicas.Code)
@@ -144,7 +147,23 @@ func (r *Replica) produce(a *Append) {
 func (r *Replica) append(b batch.Batch) {
 	b.Stamp(r.log.Next(), r.Epoch())
 	r.log.Append(b, r.roll())
-	r.stir()
+	if r.stir(); r.cloud != nil {
+		r.cloud.waiting += int64(len(b))
+	}
+}
+
+// appendControl appends a control entry, and calls done with 0 once it is committed, however few replicas are in sync.
+func (r *Replica) appendControl(entry []byte, done func(code int16)) {
+	if entry != nil {
+		r.log.AppendControl(entry)
+		r.stir()
+	}
+	r.await(onCommit(func(code int16) {
+		if code == kerr.NotEnoughReplicasAfterAppend.Code {
+			code = 0
+		}
+		done(code)
+	}))
 }
 
 func (r *Replica) roll() wal.Roll {
@@ -153,7 +172,12 @@ func (r *Replica) roll() wal.Roll {
 		// A follower that has restarted can be sent batches before it knows its topic.
 		return wal.Roll{Bytes: math.MaxInt32, Ms: math.MaxInt64}
 	}
-	return wal.Roll{Bytes: c.SegmentBytes, Ms: c.SegmentMs - int64(r.jitter*float64(min(c.SegmentJitterMs, c.SegmentMs)))}
+	bytes := c.SegmentBytes
+	if c.Remote && c.LocalRetentionBytes >= 0 {
+		// Only whole segments are evicted, so several must fit in the limit.
+		bytes = min(bytes, max(c.LocalRetentionBytes/retentionParts, minPressedSegment))
+	}
+	return wal.Roll{Bytes: bytes, Ms: c.SegmentMs - int64(r.jitter*float64(min(c.SegmentJitterMs, c.SegmentMs)))}
 }
 
 // appendOwn appends the broker's own records as one batch, and calls done in the order of the calls. They use the disk's

@@ -32,8 +32,12 @@ func (s *Shard) startChores() {
 		s.starveReads()
 		s.network.checkDisk()
 		s.runErrands()
+		if s.Tier != nil {
+			s.Tier.Cache.Tick()
+		}
 	})
 	s.startScrub()
+	s.startTier()
 	s.every(&s.chores.retention, min(c.RetentionCheckInterval, firstRetention), c.RetentionCheckInterval, s.expire)
 	s.every(&s.chores.compaction, c.CleanerBackoff, c.CleanerBackoff, func() {
 		if len(s.chores.toCompact) == 0 {
@@ -77,10 +81,25 @@ func (s *Shard) expire() {
 		}
 		r.state.ExpireProducers(s.now.UnixMilli(), s.Config.ProducerIDExpiration.Milliseconds())
 		r.tidy()
-		if c := r.config; c.Delete && r.serving {
-			r.DeleteBelow(log.Expired(c.RetentionMs, c.RetentionBytes, r.high), func(int16) {})
+		if r.config.Delete && r.serving && r.config.Restore == "" && !r.withheld() {
+			r.DeleteBelow(r.expired(), func(int16) {})
 		}
 	}
+}
+
+// expired returns the offset below which retention lets go. With the tier, nothing goes before it has been uploaded.
+func (r *Replica) expired() id.Offset {
+	c, t := r.config, &r.state.Tier
+	if r.tiered() {
+		return t.Expired(r.shard.now.UnixMilli(), c.RetentionMs, c.RetentionBytes, r.log.BytesFrom(t.End))
+	}
+	return r.log.Expired(c.RetentionMs, c.RetentionBytes, r.high)
+}
+
+func (r *Replica) compaction(limit id.Offset) wal.Compaction {
+	c := r.config
+	return wal.Compaction{Limit: limit, MinDirtyRatio: c.MinCleanableDirtyRatio, MinLagMs: c.MinCompactionLagMs,
+		MaxLagMs: c.MaxCompactionLagMs, TombstoneMs: c.DeleteRetentionMs, SegmentBytes: c.SegmentBytes, Pinned: r.state.LastBatches}
 }
 
 // compact starts on the next log that is due, and comes back as soon as that is finished. Each replica compacts for itself.
@@ -88,15 +107,14 @@ func (s *Shard) compact() {
 	for pass := &s.chores.toCompact; len(*pass) > 0 && !s.Store.Compacting(); {
 		r := s.maintained((*pass)[0])
 		*pass = (*pass)[1:]
-		if r == nil || !r.config.Compact || r.replays > 0 || r.raft.Damaged() || !s.Config.CleanerEnable && r.config != controlConfig {
+		if r == nil || !r.config.Compact || r.tiered() || r.replays > 0 || r.raft.Damaged() || !s.Config.CleanerEnable && r.config != controlConfig {
 			continue
 		}
-		c, limit := r.config, r.raft.Needed()
-		if c == controlConfig {
+		limit := r.raft.Needed()
+		if r.config == controlConfig {
 			limit = min(limit, s.control.applied)
 		}
-		if r.log.Compact(wal.Compaction{Limit: limit, MinDirtyRatio: c.MinCleanableDirtyRatio, MinLagMs: c.MinCompactionLagMs,
-			MaxLagMs: c.MaxCompactionLagMs, TombstoneMs: c.DeleteRetentionMs, SegmentBytes: c.SegmentBytes, Pinned: r.state.LastBatches},
+		if r.log.Compact(r.compaction(limit),
 			func(succeeded bool) {
 				// One round may not have had the memory for all the keys, so another pass follows.
 				r.tidy()

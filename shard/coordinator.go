@@ -18,6 +18,7 @@ type coordinator struct {
 	machine *group.Coordinator
 	timer   clock.Timer
 	loaded  bool
+	writing int
 	early   []func() // requests that wait for the load
 	// open is the requests that have no answer yet, by arrival, so that they get one if the leadership ends.
 	open list.List
@@ -74,10 +75,11 @@ func (c *coordinator) setTopics(snapshot *meta.Snapshot) {
 func (c *coordinator) work() {
 	s := c.replica.shard
 	for _, w := range c.machine.TakeWrites() {
+		c.writing++
 		c.replica.appendOwn(w.Records, func(code int16) {
 			// The machine must not be called from within its own call, which a refusal can be.
 			s.Send(s, func() {
-				if c.replica.coordinator == c {
+				if c.writing--; c.replica.coordinator == c {
 					w.Done(s.now, code)
 					c.work()
 				}

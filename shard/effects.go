@@ -46,7 +46,10 @@ func (e *effects) SendState(to id.Node, m *raftlite.Message) {
 	e.Send(to, m)
 }
 
-func (e *effects) Extent() (id.Offset, int32) { return e.log.First(), e.log.Compactions() }
+func (e *effects) Extent() raftlite.Extent {
+	first := e.log.First()
+	return raftlite.Extent{First: first, Needed: min(max(first, e.state.Evictable()), e.log.Next()), Compactions: e.log.Compactions()}
+}
 
 func (e *effects) Save(h raftlite.HardState) { e.log.SetHardState(h) }
 

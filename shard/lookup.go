@@ -25,6 +25,9 @@ type Partition interface {
 	FindTime(t int64, done func(found Found, code int16))
 	// MaxTimestamp is the latest timestamp of any record, or -1.
 	MaxTimestamp() int64
+	// Tiered returns the first offset that is read from disk, and the one after the last uploaded: id.NoOffset if the
+	// bucket has nothing.
+	Tiered() (local, end id.Offset)
 	// DeleteBelow moves the start up to an offset, which is at most the high one.
 	DeleteBelow(offset id.Offset, done func(code int16))
 }
@@ -48,40 +51,75 @@ func (r *Replica) EndOfEpoch(epoch id.Term) (id.Term, id.Offset) {
 }
 
 // MaxTimestamp implements Partition.
-func (r *Replica) MaxTimestamp() int64 { return r.log.MaxTimestamp() }
+func (r *Replica) MaxTimestamp() int64 {
+	latest := r.log.MaxTimestamp()
+	for i := range r.state.Tier.Objects {
+		latest = max(latest, r.state.Tier.Objects[i].MaxTimestamp)
+	}
+	return latest
+}
 
 // DeleteBelow implements Partition.
 func (r *Replica) DeleteBelow(offset id.Offset, done func(code int16)) {
+	var entry []byte
 	if offset > r.state.Start() {
-		r.log.AppendControl(partition.LogStart(r.Epoch(), offset))
-		r.stir()
+		entry = partition.LogStart(r.Epoch(), offset)
 	}
-	r.await(onCommit(func(code int16) {
-		if code == kerr.NotEnoughReplicasAfterAppend.Code {
-			code = 0 // it is committed, and so it is done
-		}
-		done(code)
-	}))
+	r.appendControl(entry, done)
 }
 
 // FindTime implements Partition.
-func (r *Replica) FindTime(t int64, done func(Found, int16)) {
-	start, found := r.state.Start(), Found{id.NoOffset, -1, id.NoTerm}
-	r.scan(func(from id.Offset) (id.Offset, bool) { return r.log.SeekTime(t, from) }, func(b batch.Batch) (bool, error) {
-		if b.MaxTimestamp() < t {
-			return true, nil
-		}
-		if err := b.Records(func(record batch.Record) bool {
-			if record.Timestamp >= t && record.Offset >= start {
-				found = Found{record.Offset, record.Timestamp, b.LeaderEpoch()}
+func (r *Replica) FindTime(t int64, done func(Found, int16)) { r.findTime(t, r.state.Start(), done) }
+
+// findTime looks in the bucket, and then on disk. Eviction may move the border between them meanwhile.
+func (r *Replica) findTime(t int64, from id.Offset, done func(Found, int16)) {
+	local, found := r.local(), Found{id.NoOffset, -1, id.NoTerm}
+	from = max(from, r.state.Start())
+	visit := func(b batch.Batch) (more bool) {
+		found = firstAfter(b, t, from)
+		return found.Offset == id.NoOffset
+	}
+	switch {
+	case from >= local:
+		r.scan(func(at id.Offset) (id.Offset, bool) { return r.log.SeekTime(t, max(at, from)) }, func(b batch.Batch) (bool, error) { return visit(b), nil }, func(err error) {
+			if err == nil && r.local() > max(from, r.state.Start()) {
+				r.findTime(t, from, done)
+			} else {
+				done(found, r.codeOf(err))
 			}
-			return found.Offset == id.NoOffset
-		}); err != nil {
-			// The record is somewhere in this batch, which was stored without being decoded.
-			found = Found{max(b.BaseOffset(), start), b.MaxTimestamp(), b.LeaderEpoch()}
+		})
+	case r.shard.Tier == nil:
+		done(found, r.codeOf(errNoTier))
+	default:
+		r.shard.Tier.Cache.FindTime(r.log.Partition(), r.state.Tier.Objects, t, from, local, visit, func(err error) {
+			if r.dropped || !r.serving {
+				err = errGone
+			}
+			if err == nil && found.Offset == id.NoOffset {
+				r.findTime(t, local, done)
+			} else {
+				done(found, r.codeOf(err))
+			}
+		})
+	}
+}
+
+// firstAfter returns a batch's first record, from an offset on, with a timestamp at or after t.
+func firstAfter(b batch.Batch, t int64, from id.Offset) Found {
+	found := Found{id.NoOffset, -1, id.NoTerm}
+	if b.MaxTimestamp() < t {
+		return found
+	}
+	if err := b.Records(func(record batch.Record) bool {
+		if record.Timestamp >= t && record.Offset >= from {
+			found = Found{record.Offset, record.Timestamp, b.LeaderEpoch()}
 		}
-		return found.Offset == id.NoOffset, nil
-	}, func(err error) { done(found, r.codeOf(err)) })
+		return found.Offset == id.NoOffset
+	}); err != nil {
+		// The record is somewhere in this batch, which was stored without being decoded.
+		found = Found{max(b.BaseOffset(), from), b.MaxTimestamp(), b.LeaderEpoch()}
+	}
+	return found
 }
 
 // codeOf turns a failure to read into its error code, and acts on it.

@@ -86,12 +86,16 @@ func (c *control) erase(deleted []id.UUID) {
 		}
 		all.Done()
 	}, func() {
-		c.ask(controller.ForgetRequest(s.Self.Node, deleted), ownTimeout, func([]byte) {
-			for _, topic := range deleted {
-				delete(c.erasing, topic)
-			}
-			c.erase(s.meta.Deleted)
-		})
+		s.purge(deleted, func() { c.forget(deleted) })
+	})
+}
+
+func (c *control) forget(deleted []id.UUID) {
+	c.ask(controller.ForgetRequest(c.shard.Self.Node, deleted), ownTimeout, func([]byte) {
+		for _, topic := range deleted {
+			delete(c.erasing, topic)
+		}
+		c.erase(c.shard.meta.Deleted)
 	})
 }
 

@@ -107,23 +107,29 @@ func (s *Shard) readOne(rs *Reads, item *Read, left int, first bool) int {
 	if item.Code = code; r == nil {
 		return 0
 	}
-	item.Start, item.High = r.Bounds()
+	if item.Start, item.High = r.Bounds(); r.config.Restore != "" {
+		item.Code = kerr.KafkaStorageError.Code
+		return 0
+	}
 	if item.Offset < item.Start || r.diverged(item) || item.Offset > r.log.Next() {
 		if !item.Diverged {
 			item.Code = kerr.OffsetOutOfRange.Code
 		}
 		return 0
 	}
-	r.log.Follow()
-	item.More = item.Offset < r.high
+	if item.More = item.Offset < r.high; !item.More {
+		r.log.Follow()
+	}
 	if !item.More || left <= 0 && !first || rs.starved {
 		return 0
 	}
 	before := len(rs.reader.Slices)
-	result := r.log.Read(&rs.reader, wal.Range{From: item.Offset, Limit: r.high, MaxBytes: max(min(item.MaxBytes, left), 0),
+	result := r.read(&rs.reader, wal.Range{From: item.Offset, Limit: r.high, MaxBytes: max(min(item.MaxBytes, left), 0),
 		AtLeastOne: first, NoLoad: rs.rounds >= maxColdRounds})
 	if item.Code = r.codeOf(result.Err); !result.Cold {
 		item.Slices, item.Bytes, item.More = rs.reader.Slices[before:], result.Bytes, result.Next < r.high
+	} else if result.Bytes == 0 {
+		item.More = false // it is on its way from the bucket, and the fetch waits for it as for new records
 	}
 	return result.Bytes
 }

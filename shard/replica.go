@@ -41,6 +41,9 @@ type Replica struct {
 	dropped  bool
 
 	coordinator *coordinator // while it serves a partition of the offsets topic
+	cloud       *cloud       // while it leads a partition that has to do with the bucket
+	cloudJobs   int
+	cloudIdle   func()
 	replays     int
 	verifying   bool
 }
@@ -53,6 +56,7 @@ const (
 	awakeQueue
 	errandQueue
 	claimQueue
+	cloudQueue
 )
 
 func (r *Replica) enqueue(q queues, list *[]*Replica) {
@@ -139,10 +143,16 @@ func (r *Replica) stir() {
 }
 
 func (r *Replica) apply() {
-	start, applied := r.state.Start(), r.state.Outline.Applied()
+	start, applied, changes := r.state.Start(), r.state.Outline.Applied(), r.state.Changes()
 	r.state.Commit(r.raft.Commit())
 	if r.high = r.state.High(); r.state.Start() != start {
 		r.tidy()
+	}
+	if r.state.Changes() != changes {
+		r.tierChanged()
+	}
+	if c := r.cloud; c != nil && !c.uploading && !r.internal && c.urgent() && c.uploads() && c.failures == 0 {
+		c.soon()
 	}
 	// Other commits are stored with the next record. Without these, a restart that finds no leader would have old metadata,
 	// or not know that it may claim a partition.
@@ -155,8 +165,8 @@ func (r *Replica) apply() {
 // tidy deletes what lies below the start, and keeps what compaction has changed from being sent as entries.
 func (r *Replica) tidy() {
 	if r.raft.Whole() {
-		r.state.Outline.FoldBelow(r.log.Cleaned())
 		r.log.Trim(r.state.Start())
+		r.state.Outline.FoldBelow(max(r.log.Cleaned(), r.log.First()))
 	}
 }
 
@@ -171,7 +181,9 @@ func (r *Replica) lead() {
 		}
 	}
 	r.answerWaiters()
-	r.setServing(serving)
+	if r.setServing(serving); serving {
+		r.joinCloud()
+	}
 	if r.hasErrand() {
 		r.enqueue(errandQueue, &s.errands)
 	}
@@ -197,15 +209,23 @@ func (r *Replica) resign() {
 		r.isr = nil
 		r.announce()
 	}
-	r.led = id.NoTerm
+	r.led, r.cloud = id.NoTerm, nil
 	r.setServing(false)
 	r.failWaiters(kerr.RequestTimedOut.Code)
 }
 
 func (r *Replica) drop(done func()) {
-	r.dropped, r.led = true, id.NoTerm
+	r.dropped, r.led, r.cloud = true, id.NoTerm, nil
 	delete(r.shard.replicas, r.log.Partition())
-	r.log.Drop(done)
+	if t := r.shard.Tier; t != nil {
+		t.Cache.Forget(r.log.Partition())
+	}
+	r.log.Drop(func() {
+		if r.cloudIdle = done; r.cloudJobs == 0 {
+			r.cloudIdle = nil
+			done()
+		}
+	})
 	r.setServing(false)
 	r.failWaiters(kerr.NotLeaderForPartition.Code)
 }
@@ -234,7 +254,7 @@ func (s *Shard) Leader(p id.Partition, epoch id.Term) (Partition, int16) {
 
 func (s *Shard) leader(p id.Partition, epoch id.Term) (*Replica, int16) {
 	switch r := s.replicas[p]; {
-	case r == nil || !r.serving || s.stopping:
+	case r == nil || !r.serving || s.stopping || r.withheld():
 		return nil, kerr.NotLeaderForPartition.Code
 	case epoch == id.NoTerm || epoch == r.Epoch():
 		return r, 0

@@ -56,7 +56,7 @@ func (sc *scan) step() {
 		sc.finish(errGone)
 		return
 	}
-	from, ok := sc.seek(max(sc.from, r.state.Start()))
+	from, ok := sc.seek(max(sc.from, r.local()))
 	if !ok || from >= r.high {
 		sc.finish(nil)
 		return

@@ -31,6 +31,7 @@ type Workers struct {
 	Disk    func(work func()) // blocking file system calls
 	Compute func(work func()) // decoding that a client waits for
 	Churn   func(work func()) // compaction
+	Cloud   func(work func()) // requests to the object store
 }
 
 // Env is everything that a shard takes from outside.
@@ -47,6 +48,7 @@ type Env struct {
 	Store    *wal.Store
 	Memory   mem.Shares
 	Workers  Workers
+	Tier     *Tier // nil if there is none
 	// Wake makes someone call Step soon. Any goroutine calls it.
 	Wake func()
 	// Dial connects to another node's peer port, and posts a call of done: with nil, if it failed.
@@ -87,6 +89,7 @@ type Shard struct {
 	ticks                  ticks
 	claims                 claims
 	departure              departure
+	tierWork               tierWork
 	scrub                  scrub
 
 	spareShipments []*shipment

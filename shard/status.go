@@ -8,6 +8,7 @@ import (
 
 	"millrace/raftlite"
 	"millrace/shard/id"
+	"millrace/tiered"
 	"millrace/wal/batch"
 )
 
@@ -17,6 +18,11 @@ type Status struct {
 	Dir               string
 	Bytes             int64
 	Start, High, Next id.Offset
+	// Local and Tiered are as Partition.Tiered gives them. TierError is the leader's last failure, until a success.
+	Local, Tiered id.Offset
+	Objects       []tiered.Object
+	TieredBytes   int64
+	TierError     string
 }
 
 // Status describes the replica of a partition that this shard owns, if it has one.
@@ -25,7 +31,12 @@ func (s *Shard) Status(p id.Partition) (Status, bool) {
 	if r == nil {
 		return Status{}, false
 	}
-	return Status{r.raft.Status(), r.log.Dir(), r.log.Size(), r.state.Start(), r.high, r.log.Next()}, true
+	status := Status{Status: r.raft.Status(), Dir: r.log.Dir(), Bytes: r.log.Size(), Start: r.state.Start(), High: r.high, Next: r.log.Next(),
+		Objects: r.state.Tier.Objects, TieredBytes: r.state.Tier.Bytes}
+	if status.Local, status.Tiered = r.Tiered(); r.cloud != nil && r.cloud.err != nil {
+		status.TierError = r.cloud.err.Error()
+	}
+	return status, true
 }
 
 // Partitions returns, in order, those of which this shard has a replica.
@@ -35,7 +46,7 @@ func (s *Shard) Partitions() []id.Partition {
 	})
 }
 
-// Batches shows the committed batches of a replica to visit, on a worker, and then calls done on the shard.
+// Batches shows the committed batches that a replica has on disk to visit, on a worker, and then calls done on the shard.
 func (s *Shard) Batches(p id.Partition, visit func(batch.Batch), done func(error)) {
 	r := s.replicas[p]
 	if r == nil {

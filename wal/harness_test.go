@@ -62,7 +62,7 @@ type rig struct {
 func emptyRig(tb testing.TB, seed uint64) *rig {
 	r := &rig{tb: tb, fs: disk.NewMemory(64 << 20), rand: rand.New(rand.NewPCG(seed, 2))}
 	r.options = Options{
-		FS: r.fs, Clock: &clock.Manual{}, Rand: r.rand, Dirs: []string{testDir}, Shards: 1, Memory: mem.Divide(16 << 20), MaxOpenFiles: 8,
+		FS: r.fs, Clock: &clock.Manual{}, Rand: r.rand, Dirs: []string{testDir}, Shards: 1, Memory: mem.Divide(16<<20, false), MaxOpenFiles: 8,
 		ShardOf: func(id.Partition) int { return 0 },
 		Restore: restoreTally,
 		Each: func(n int, work func(int) error) (err error) {

@@ -55,7 +55,7 @@ func TestLogKeepsToItsModelThroughPowerCuts(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := &model{rig: emptyRig(t, seed)}
 			m.power = disk.NewPower(m.fs, m.rand)
-			m.options.MaxOpenFiles, m.options.Memory = 2+m.rand.IntN(6), mem.Divide(4<<20<<m.rand.IntN(3))
+			m.options.MaxOpenFiles, m.options.Memory = 2+m.rand.IntN(6), mem.Divide(4<<20<<m.rand.IntN(3), false)
 			m.roll = Roll{Bytes: 64 << 10 << m.rand.IntN(7), Ms: math.MaxInt64}
 			m.begin()
 			m.versions = []version{{hard: m.log.HardState(), machine: *m.machine()}}

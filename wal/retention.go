@@ -2,6 +2,7 @@ package wal
 
 import (
 	"slices"
+	"sort"
 
 	"millrace/shard/id"
 )
@@ -52,3 +53,28 @@ func (l *Log) replace(from, to int, with ...*segment) {
 	}
 	l.segments, l.finished, l.hints = slices.Replace(l.segments, from, to, with...), 0, hints{}
 }
+
+// Unsealed is the offset at which the segment that takes the appends starts.
+func (l *Log) Unsealed() id.Offset { return l.active().base }
+
+// Seal starts a new segment, if the last one has at least so many bytes.
+func (l *Log) Seal(minBytes int64) {
+	if l.active().size >= minBytes {
+		l.roll()
+	}
+}
+
+// BytesFrom returns the bytes from an offset on, or up to an interval of the index less.
+func (l *Log) BytesFrom(offset id.Offset) (bytes int64) {
+	for _, s := range l.segments[l.segmentOf(offset):] {
+		if s.base >= offset {
+			bytes += s.size
+		} else if i := sort.Search(len(s.index), func(i int) bool { return s.index[i].offset >= offset }); i < len(s.index) {
+			bytes += s.size - s.index[i].at
+		}
+	}
+	return bytes
+}
+
+// Pressed reports whether the volume is close enough to full for data that has another copy to go.
+func (l *Log) Pressed() bool { return l.journal.space.pressed || l.journal.space.full() }

@@ -12,6 +12,7 @@ type space struct {
 	granted   int64 // this journal's share of what was free above the reserve, at the last look
 	credit    int64 // what is left of it
 	overdraft int64 // appended since the volume was last not full
+	pressed bool // a tenth of the volume is free at most, above the reserve
 	stale     bool
 	looking   bool
 	short     bool // an operation failed for lack of space or descriptors since the last tick
@@ -51,17 +52,17 @@ func (s *space) watch(j *journal) {
 	if s.looking || !s.stale && (s.full() || s.credit > s.granted/2) {
 		return
 	}
-	var free int64
+	var free, total int64
 	before := s.credit
 	s.looking, s.stale = true, false
 	j.store.job(j.store.host.Run, func() (err error) {
-		free, _, err = j.store.fs.Space(j.dir)
+		free, total, err = j.store.fs.Space(j.dir)
 		return err
 	}, func(err error) {
 		if s.looking = false; j.check(err, j.dir, func() {}) {
 			spent := before - s.credit
 			s.grant(j, free)
-			s.credit -= spent
+			s.credit, s.pressed = s.credit-spent, s.granted*s.writers < total/10
 		}
 	})
 }

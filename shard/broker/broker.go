@@ -13,17 +13,22 @@ import (
 	"millrace/shard"
 	"millrace/shard/clock"
 	"millrace/shard/config"
+	"millrace/tiered/objstore"
 	"millrace/wal/disk"
 )
 
 // diskWorkers is how many file system calls may block at a time.
 const diskWorkers = 32
 
+// cloudWorkers is how many requests to the object store each shard may wait for at a time. Its callers keep well within it.
+const cloudWorkers = 256
+
 // Broker is a node that runs on this machine.
 type Broker struct {
 	cfg       *config.Broker
 	node      *Node
-	files     *disk.OS // nil with log.dirs=memory
+	bucket    objstore.Store // nil with no cloud tier
+	files     *disk.OS       // nil with log.dirs=memory
 	loops     []*netio.Loop
 	listeners *listeners
 	peers     peers
@@ -60,6 +65,9 @@ func Start(cfg *config.Broker) (_ *Broker, err error) {
 		}
 		b.loops = append(b.loops, loop)
 	}
+	if b.bucket, err = openBucket(cfg); err != nil {
+		return nil, err
+	}
 	if b.node, err = Open(cfg, b.world()); err != nil {
 		return nil, err
 	}
@@ -73,10 +81,10 @@ func Start(cfg *config.Broker) (_ *Broker, err error) {
 func (b *Broker) world() World {
 	var seed [32]byte
 	_, _ = crand.Read(seed[:]) // it never fails
-	b.pools = []*pool{newPool(diskWorkers), newPool(b.cfg.Shards), newPool(max(b.cfg.Shards/4, 1))}
+	b.pools = []*pool{newPool(diskWorkers), newPool(b.cfg.Shards), newPool(max(b.cfg.Shards/4, 1)), newPool(cloudWorkers * b.cfg.Shards)}
 	w := World{
 		Clock: clock.System{}, Rand: rand.New(rand.NewChaCha8(seed)), MaxOpenFiles: openFileLimit() / 2,
-		Workers: shard.Workers{Disk: b.pools[0].run, Compute: b.pools[1].run, Churn: b.pools[2].run}, Each: b.pools[0].each,
+		Workers: shard.Workers{Disk: b.pools[0].run, Compute: b.pools[1].run, Churn: b.pools[2].run, Cloud: b.pools[3].run}, Bucket: b.bucket, Each: b.pools[0].each,
 		Wake: func(i int) { b.loops[i].Wake() }, Dial: b.peers.dial, Ready: func() { close(b.ready) }, Fail: b.fail,
 	}
 	if b.cfg.InMemory {
@@ -136,8 +144,16 @@ func (b *Broker) Stop() error {
 	for _, s := range b.node.Shards {
 		s.Post(s.Stop)
 	}
+	b.closeBucket()
 	b.running.Wait()
 	return errors.Join(context.Cause(b.failed), b.release())
+}
+
+// closeBucket ends the requests under way. What they leave in the bucket is swept.
+func (b *Broker) closeBucket() {
+	if b.bucket != nil {
+		b.bucket.Close()
+	}
 }
 
 func (b *Broker) release() (err error) {
@@ -145,6 +161,7 @@ func (b *Broker) release() (err error) {
 		b.listeners.close()
 	}
 	b.peers.close()
+	b.closeBucket()
 	for _, p := range b.pools {
 		p.wait()
 	}

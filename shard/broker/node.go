@@ -5,6 +5,7 @@
 package broker
 
 import (
+	"errors"
 	"math/rand/v2"
 
 	"millrace/netio"
@@ -15,6 +16,7 @@ import (
 	"millrace/shard/kafka"
 	"millrace/shard/mem"
 	"millrace/shard/meta"
+	"millrace/tiered/objstore"
 	"millrace/wal"
 	"millrace/wal/disk"
 )
@@ -24,6 +26,7 @@ type World struct {
 	Clock   clock.Clock
 	Rand    *rand.Rand
 	FS      disk.FS
+	Bucket  objstore.Store // nil if there is no cloud tier
 	Workers shard.Workers
 	// Each runs the independent parts of recovery, in parallel if it likes.
 	Each         func(n int, work func(i int) error) error
@@ -44,7 +47,7 @@ type Node struct {
 
 // Open recovers a node. cfg must have its shards, memory, log directories and ports settled.
 func Open(cfg *config.Broker, w World) (*Node, error) {
-	memory := mem.Divide(cfg.MemoryBytes / int64(cfg.Shards))
+	memory := mem.Divide(cfg.MemoryBytes/int64(cfg.Shards), w.Bucket != nil)
 	logs, err := wal.Open(wal.Options{
 		FS: w.FS, Clock: w.Clock, Rand: w.Rand, Each: w.Each, Dirs: cfg.LogDirs, Node: cfg.NodeID,
 		Shards: cfg.Shards, Memory: memory, MaxOpenFiles: max(w.MaxOpenFiles/cfg.Shards, 1),
@@ -54,6 +57,10 @@ func Open(cfg *config.Broker, w World) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	tiers, err := openTier(cfg, &w, memory)
+	if err != nil {
+		return nil, errors.Join(err, logs.Close())
+	}
 	var envs []shard.Env
 	boot := w.Rand.Uint64() | 1
 	for i, store := range logs.Stores {
@@ -61,7 +68,7 @@ func Open(cfg *config.Broker, w World) (*Node, error) {
 			Self: id.Member{Node: cfg.NodeID, Disk: logs.Disk}, Identity: logs.Identity, Join: logs.Join, Boot: boot,
 			Dial:   func(address string, done func(netio.Socket)) { w.Dial(i, address, done) },
 			Config: cfg, Clock: w.Clock, Rand: rand.New(rand.NewPCG(w.Rand.Uint64(), w.Rand.Uint64())),
-			FS: w.FS, Store: store, Memory: memory, Workers: w.Workers, Wake: func() { w.Wake(i) }, Ready: w.Ready, Fail: w.Fail,
+			Tier: tiers[i], FS: w.FS, Store: store, Memory: memory, Workers: w.Workers, Wake: func() { w.Wake(i) }, Ready: w.Ready, Fail: w.Fail,
 		})
 	}
 	n := &Node{Shards: shard.New(envs), logs: logs}

@@ -70,10 +70,15 @@ type Shares struct {
 	Tails    int64 // the ends of the logs; half of it may be waiting for the disk
 	Cache    int64 // older data read from disk
 	Loans    int64 // tail and cache blocks that responses still refer to
+	Cloud    int64 // downloads, and uploads on their way
 	Heap     int64
 }
 
-// Divide splits a shard's memory.
-func Divide(bytes int64) Shares {
-	return Shares{Requests: bytes / 8, Tails: bytes * 3 / 8, Cache: bytes / 8, Loans: bytes / 8, Heap: bytes / 4}
+// Divide splits a shard's memory. A cloud tier takes its part from the tails and the heap.
+func Divide(bytes int64, tiered bool) Shares {
+	s := Shares{Requests: bytes / 8, Tails: bytes * 3 / 8, Cache: bytes / 8, Loans: bytes / 8, Heap: bytes / 4}
+	if tiered {
+		s.Cloud, s.Tails, s.Heap = bytes*3/16, bytes/4, bytes*3/16
+	}
+	return s
 }

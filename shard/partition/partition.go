@@ -10,21 +10,30 @@ import (
 
 	"millrace/raftlite"
 	"millrace/shard/id"
+	"millrace/tiered"
 	"millrace/wal/batch"
 )
 
-// logStart is the kind of control data that deletes records. An offset follows it, as a varint.
-const logStart = 1
+// The kinds of control data. An offset follows the first, as a varint, and a tiered.Change the second.
+const (
+	logStart = iota + 1
+	tierChange
+)
 
-// State is one replica's state. Producers follow the end of the log, and the start offset and the epochs follow its commit.
+// State is one replica's state. Producers follow the end of the log, and the start offset, the epochs and the manifest follow its commit.
 type State struct {
 	Outline raftlite.Outline
+	Tier    tiered.Manifest
 
 	start     id.Offset
 	epochs    []epoch
 	producers map[id.Producer]*producer
 	undo      []undo // one for each producer's batch that is not committed
 	deferred  map[id.Producer]*deferred
+
+	skipped          id.Offset // the log has only gaps for what an adoption brought below here
+	removed          []tiered.Object
+	changes, misfits int
 }
 
 type epoch struct {
@@ -62,17 +71,30 @@ func (s *State) Commit(index id.Index) {
 	}
 	for _, e := range s.Outline.Apply(index) {
 		if len(s.epochs) == 0 || e.Term > s.epochs[len(s.epochs)-1].term {
-			// As in Kafka, a term that wrote nothing leaves no trace.
-			s.epochs = append(slices.DeleteFunc(s.epochs, func(old epoch) bool { return old.first >= e.Offset }), epoch{e.Term, e.Offset})
+			s.beginEpoch(e.Term, max(e.Offset, s.skipped))
 		}
-		if r := (kbin.Reader{Src: e.Data}); r.Varlong() == logStart {
-			s.start = max(s.start, min(id.Offset(r.Varlong()), e.Offset))
-			s.epochs = s.epochs[max(s.epochOf(s.start), 0):]
-			s.epochs[0].first = max(s.epochs[0].first, s.start)
+		switch r := (kbin.Reader{Src: e.Data}); r.Varlong() {
+		case logStart:
+			s.moveStart(min(id.Offset(r.Varlong()), e.Offset))
+		case tierChange:
+			s.changeTier(e.Position, r.Src)
 		}
 	}
 	s.Outline.FoldBelow(s.start)
 	s.settleProducers(s.High())
+}
+
+// beginEpoch forgets, as Kafka does, the terms that wrote nothing.
+func (s *State) beginEpoch(term id.Term, first id.Offset) {
+	s.epochs = append(slices.DeleteFunc(s.epochs, func(old epoch) bool { return old.first >= first }), epoch{term, first})
+}
+
+func (s *State) moveStart(offset id.Offset) {
+	s.start = max(s.start, offset)
+	s.epochs = s.epochs[max(s.epochOf(s.start), 0):]
+	s.epochs[0].first = max(s.epochs[0].first, s.start)
+	s.removed = append(s.removed, s.Tier.Trim(s.start)...)
+	s.changes++
 }
 
 // Truncate undoes all after a position, which is not below the commit.

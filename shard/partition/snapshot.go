@@ -10,6 +10,7 @@ import (
 
 	"millrace/raftlite"
 	"millrace/shard/id"
+	"millrace/tiered"
 )
 
 const snapshotVersion = 1
@@ -19,7 +20,7 @@ var errSnapshot = errors.New("a partition's snapshot does not decode")
 // Snapshot implements wal.Machine. The same bytes end a refill.
 func (s *State) Snapshot(dst []byte) []byte {
 	dst = s.Outline.AppendTo(appendNumbers(dst, snapshotVersion))
-	dst = appendNumbers(dst, int64(s.start), int64(len(s.epochs)))
+	dst = appendNumbers(s.Tier.AppendTo(dst), int64(s.skipped), int64(s.start), int64(len(s.epochs)))
 	for _, e := range s.epochs {
 		dst = appendNumbers(dst, int64(e.term), int64(e.first))
 	}
@@ -61,7 +62,11 @@ func Restore(snapshot []byte) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &State{Outline: outline, start: id.Offset(r.Varlong()), producers: map[id.Producer]*producer{}}
+	manifest, err := tiered.ReadManifest(r)
+	if err != nil {
+		return nil, err
+	}
+	s := &State{Outline: outline, Tier: manifest, skipped: id.Offset(r.Varlong()), start: id.Offset(r.Varlong()), producers: map[id.Producer]*producer{}}
 	for n := r.Varlong(); n > 0 && r.Ok(); n-- {
 		s.epochs = append(s.epochs, epoch{id.Term(r.Varlong()), id.Offset(r.Varlong())})
 	}
