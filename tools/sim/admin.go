@@ -2,12 +2,15 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/shard/id"
+	"millrace/shard/meta"
 )
 
 const (
@@ -26,15 +29,17 @@ func (b *boot) enrol() bool {
 		b.producers = append(b.producers, newProducer())
 	}
 	for _, p := range b.producers {
-		if p.id != id.NoProducer {
-			continue
+		for deadline := b.clock.Now().Add(patience); p.id == id.NoProducer; {
+			began := b.clock.Now()
+			resp := ask[*kmsg.InitProducerIDResponse](b, initProducerID(), b.awaitWrite)
+			if resp == nil {
+				return false
+			}
+			if !b.overdue(resp.ErrorCode, began) || began.After(deadline) {
+				succeeded("InitProducerId", resp.ErrorCode)
+				b.name(p, resp.ProducerID)
+			}
 		}
-		resp := ask[*kmsg.InitProducerIDResponse](b, initProducerID(), b.awaitWrite)
-		if resp == nil {
-			return false
-		}
-		succeeded("InitProducerId", resp.ErrorCode)
-		b.name(p, resp.ProducerID)
 	}
 	return true
 }
@@ -63,14 +68,33 @@ func (b *boot) administer() bool {
 
 // change asks for a change that must succeed, and reports whether it was acknowledged.
 func change[R kmsg.Response](b *boot, req kmsg.Request, code func(R) int16) bool {
-	name := kmsg.NameForKey(req.Key())
+	name, began := kmsg.NameForKey(req.Key()), b.clock.Now()
 	b.note("%s", name)
 	resp := ask[R](b, req, b.awaitWrite)
-	if b.alive() {
-		succeeded(name, code(resp))
-		b.counts[adminChanges]++
+	if !b.alive() || !b.awaitLeaders(began) {
+		return false
 	}
-	return b.alive()
+	succeeded(name, code(resp))
+	b.counts[adminChanges]++
+	return true
+}
+
+// overdue reports whether an error may be the end of the broker's own time limit, for a request that states none.
+func (b *boot) overdue(code int16, began time.Time) bool {
+	return kerr.IsRetriable(kerr.ErrorForCode(code)) && b.clock.Now().Sub(began) >= 2*time.Second
+}
+
+// makeOffsetsTopic reports whether the node is still alive.
+func (b *boot) makeOffsetsTopic() bool {
+	began := b.clock.Now()
+	return change(b, findCoordinator(), func(r *kmsg.FindCoordinatorResponse) int16 {
+		if b.overdue(r.ErrorCode, began) {
+			return 0
+		}
+		return r.ErrorCode
+	}) && b.awaitWrite("the making of the offsets topic", func() bool {
+		return b.everyShard(func(s *meta.Snapshot) bool { return s.Topic(meta.OffsetsTopic) != nil && led(s) })
+	})
 }
 
 func (b *boot) createTopic(t *topic) bool {
@@ -87,7 +111,7 @@ func (b *boot) createTopic(t *topic) bool {
 
 func (b *boot) deleteTopic(t *topic) bool {
 	t.state = deleting
-	req := &kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: 30_000, TopicNames: []string{t.name}}
+	req := &kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: math.MaxInt32, TopicNames: []string{t.name}}
 	return change(b, req, func(r *kmsg.DeleteTopicsResponse) int16 {
 		b.forget(t)
 		return r.Topics[0].ErrorCode
@@ -101,7 +125,7 @@ func (l *ledger) forget(t *topic) {
 
 func (b *boot) addPartition(t *topic) bool {
 	t.width.asked++
-	req := &kmsg.CreatePartitionsRequest{Version: 3, TimeoutMillis: 30_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: t.name, Count: int32(t.width.asked)}}}
+	req := &kmsg.CreatePartitionsRequest{Version: 3, TimeoutMillis: math.MaxInt32, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: t.name, Count: int32(t.width.asked)}}}
 	return change(b, req, func(r *kmsg.CreatePartitionsResponse) int16 {
 		t.width.confirmed = t.width.asked
 		t.widen(int(t.width.asked), 0)
@@ -136,7 +160,7 @@ func (b *boot) deleteRecords(p *partition) bool {
 }
 
 func (b *boot) commitOffset(p *partition) bool {
-	if !b.hasOffsets && !change(b, findCoordinator(), func(r *kmsg.FindCoordinatorResponse) int16 { return r.ErrorCode }) {
+	if !b.hasOffsets && !b.makeOffsetsTopic() {
 		return false
 	}
 	b.hasOffsets = true

@@ -11,6 +11,8 @@ import (
 	"millrace/shard"
 	"millrace/shard/broker"
 	"millrace/shard/config"
+	"millrace/shard/id"
+	"millrace/shard/meta"
 	"millrace/wal/disk"
 )
 
@@ -94,7 +96,8 @@ func (b *boot) start() bool {
 		s.Start(nil)
 		b.wake(i)
 	}
-	if !b.awaitWrite("the start", func() bool { return b.ready }) {
+	began := b.clock.Now()
+	if !b.awaitWrite("the start", func() bool { return b.ready }) || !b.awaitLeaders(began) {
 		return false
 	}
 	if b.volume.state != roomy {
@@ -102,6 +105,25 @@ func (b *boot) start() bool {
 	}
 	b.admin = b.connect()
 	return true
+}
+
+// awaitLeaders follows something that waits for leaders itself, but only for so long. It reports whether the node is alive.
+func (b *boot) awaitLeaders(began time.Time) bool {
+	const brokersPatience = 3 * time.Second
+	return b.clock.Now().Sub(began) < brokersPatience || b.awaitWrite("the elections", func() bool { return b.everyShard(led) })
+}
+
+func (b *boot) everyShard(sees func(*meta.Snapshot) bool) bool {
+	return !slices.ContainsFunc(b.node.Shards, func(s *shard.Shard) bool { return !sees(s.Meta()) })
+}
+
+func led(snapshot *meta.Snapshot) bool {
+	for t := range snapshot.Topics() {
+		if slices.ContainsFunc(t.Partitions, func(p meta.Partition) bool { return p.Leader == id.NoNode }) {
+			return false
+		}
+	}
+	return snapshot.Current
 }
 
 func (b *boot) wake(shard int) { b.next[shard].Now = true }

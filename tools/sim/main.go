@@ -17,6 +17,9 @@ import (
 	"time"
 )
 
+// gcPercent suits histories, which are small and make much garbage.
+const gcPercent = 400
+
 // options says which histories to run: one for each seed from the first, until there have been enough seeds or, of a
 // lone node, enough power cuts.
 type options struct {
@@ -46,8 +49,7 @@ func main() {
 	} else {
 		slog.SetDefault(slog.New(slog.DiscardHandler))
 	}
-	// The histories are small and make much garbage.
-	debug.SetGCPercent(400)
+	debug.SetGCPercent(gcPercent)
 	began := time.Now()
 	total, err := run(o)
 	total.print(os.Stdout, o.cluster)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -78,7 +79,7 @@ func (b *boot) produce(p *producer, to []*partition, fresh bool) {
 			made.boot, made.turn = b.counts[boots], b.turns
 		}
 	}
-	req := &kmsg.ProduceRequest{Version: 13, Acks: pick[int16](b.rand, -1, 1), TimeoutMillis: 30_000}
+	req := &kmsg.ProduceRequest{Version: 13, Acks: pick[int16](b.rand, -1, 1), TimeoutMillis: math.MaxInt32}
 	b.offer(&p.client.session, req, streams, b.acknowledged)
 }
 

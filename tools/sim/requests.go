@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -48,13 +49,13 @@ func (w *world) creation(t *topic) *kmsg.CreateTopicsRequest {
 	case compacted:
 		set("cleanup.policy", "compact")
 	}
-	return &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 30_000, Topics: []kmsg.CreateTopicsRequestTopic{want}}
+	return &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: math.MaxInt32, Topics: []kmsg.CreateTopicsRequestTopic{want}}
 }
 
 // trimming returns a request to delete the records below an offset, which counts as asked for.
 func (p *partition) trimming(below int64) kmsg.Request {
 	p.start.asked = max(p.start.asked, below)
-	return &kmsg.DeleteRecordsRequest{Version: 2, TimeoutMillis: 30_000, Topics: []kmsg.DeleteRecordsRequestTopic{{
+	return &kmsg.DeleteRecordsRequest{Version: 2, TimeoutMillis: math.MaxInt32, Topics: []kmsg.DeleteRecordsRequestTopic{{
 		Topic: p.topic.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.number, Offset: below}},
 	}}}
 }

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"strings"
 	"testing"
 )
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
+	debug.SetGCPercent(gcPercent)
 	os.Exit(m.Run())
 }
 
@@ -53,7 +55,7 @@ func TestASeedAlwaysGivesTheSameTrace(t *testing.T) {
 		digests := map[uint32]bool{}
 		for seed := range uint64(count) {
 			first, second := runHistory(seed, o), runHistory(seed, o)
-			if first != second {
+			if first.counts != second.counts || first.digest != second.digest {
 				t.Errorf("seed %d of %+v gave %+v, then %+v", seed, o, first, second)
 			}
 			digests[first.digest] = true
