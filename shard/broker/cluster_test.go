@@ -1,8 +1,11 @@
 package broker_test
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -234,4 +237,32 @@ func (o operator) setting(b *brokertest.Broker, topic, key string) string {
 	o.t.Helper()
 	return *brokertest.Ask[*kmsg.DescribeConfigsResponse](b, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{
 		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: []string{key}}}}).Resources[0].Configs[0].Value
+}
+
+func TestCutOffNodeSendsItsClientsElsewhere(t *testing.T) {
+	t.Parallel()
+	c := brokertest.StartCluster(t, 3, "controlled.shutdown.enable=false")
+	c.Create("far", []int32{1, 2, 3})
+	c.Stop(c.Node(1), c.Node(2))
+	conn, err := net.Dial("tcp", c.Node(3).Addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	request, listed := kmsg.NewRequestFormatter().AppendRequest(nil, &kmsg.MetadataRequest{Version: 1}, 1), 0
+	brokertest.Await(t, "the node to close a connection that it cannot help", func() bool {
+		var size int32
+		if _, err := conn.Write(request); err != nil || binary.Read(conn, binary.BigEndian, &size) != nil {
+			return true
+		}
+		frame, resp := make([]byte, size), kmsg.MetadataResponse{Version: 1}
+		if _, err := io.ReadFull(conn, frame); err != nil || resp.ReadFrom(frame[4:]) != nil {
+			t.Fatalf("the last answer was cut: %v", err)
+		}
+		listed = len(resp.Brokers)
+		return false
+	})
+	if listed != 3 {
+		t.Errorf("it listed %d brokers for the client to try", listed)
+	}
 }
