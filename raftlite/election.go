@@ -125,12 +125,20 @@ func (g *Group) compareLogs(m *Message) int {
 	return cmp.Or(cmp.Compare(m.LogTerm, g.log.last.Term), cmp.Compare(m.Index, g.log.last.Index))
 }
 
+// backs reports whether a candidate's log is sure to hold every committed entry. The other of two voters always does, and
+// a damaged one must let it lead, as what only it has may be what it cannot read.
+func (g *Group) backs(candidate id.Member, m *Message) bool {
+	members := g.log.Members()
+	return g.compareLogs(m) >= 0 ||
+		g.damaged && g.mayLead() && len(members.Voters) == 2 && members.isVoter(candidate) && g.log.MembersSince() <= g.commit
+}
+
 func (g *Group) answerPreVote(from id.Member, m *Message) {
 	if g.leader == from.Node && m.Term > g.hard.Term {
 		g.refused = nil
 		g.loseLeader(polite)
 	}
-	granted := g.leader == id.NoNode && m.Term > g.hard.Term && g.compareLogs(m) >= 0
+	granted := g.leader == id.NoNode && m.Term > g.hard.Term && g.backs(from, m)
 	reply := &Message{Kind: PreVoteReply, Term: g.hard.Term, Flags: refusedUnless(granted)}
 	if granted {
 		reply.Term = m.Term
@@ -185,7 +193,7 @@ func (g *Group) stand(term id.Term) {
 
 func (g *Group) answerVote(from id.Member, m *Message) {
 	// A vote need not name the disk: one that has won a term can be replaced only in a later one.
-	granted := (g.hard.Vote == from.Node || g.hard.Vote == id.NoNode && g.leader == id.NoNode) && g.compareLogs(m) >= 0
+	granted := (g.hard.Vote == from.Node || g.hard.Vote == id.NoNode && g.leader == id.NoNode) && g.backs(from, m)
 	if granted {
 		g.setHard(HardState{Term: g.hard.Term, Vote: from.Node})
 	}

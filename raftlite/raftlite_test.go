@@ -343,6 +343,8 @@ func TestAnyLossDelayAndCrashKeepsWhatIsCommitted(t *testing.T) {
 				r.HandOver(func(node id.Node) bool { return node == other.Self.Node })
 			case n < 986 && r.Whole():
 				r.outline.FoldBelow(r.outline.At(r.outline.commit).Offset)
+			case n == 987:
+				r.Damage()
 			case n == 986 && !wiped && len(c.replicas) > 2:
 				wiped = true
 				r.wipe()

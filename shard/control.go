@@ -55,6 +55,7 @@ type control struct {
 	// young is the topics whose new partitions have no leaders yet, and until when that is worth waiting for.
 	young map[id.UUID]time.Time
 
+	announcers           map[id.Partition]announcer
 	live                 map[id.Node]bool
 	erasing              map[id.UUID]bool
 	current, registering bool
@@ -63,7 +64,7 @@ type control struct {
 
 func (s *Shard) startControl() {
 	c := &control{shard: s, machine: controller.New(s.Config, rand.New(rand.NewPCG(s.Rand.Uint64(), s.Rand.Uint64()))), stale: true, readyBy: s.now.Add(settleTime),
-		young: map[id.UUID]time.Time{}, live: map[id.Node]bool{}, erasing: map[id.UUID]bool{}}
+		announcers: map[id.Partition]announcer{}, young: map[id.UUID]time.Time{}, live: map[id.Node]bool{}, erasing: map[id.UUID]bool{}}
 	c.fresh, c.seenBy, c.told = map[id.Node]id.UUID{s.Self.Node: s.Self.Disk}, map[id.Node]id.Offset{}, sighting{to: id.NoNode}
 	s.control = c
 	if s.Identity.Cluster == (id.UUID{}) {
@@ -101,15 +102,32 @@ func (c *control) change(run func()) {
 	c.stir()
 }
 
-func (c *control) announced(p id.Partition, from id.Node, term id.Term, isr []id.Node) {
-	if isr == nil {
+// announcer is the run of a node that made a partition's latest announcement.
+type announcer struct {
+	boot uint64
+	term id.Term
+}
+
+func (c *control) announced(p id.Partition, from id.Node, by announcer, isr []id.Node) {
+	if latest, known := c.announcers[p]; known && latest.term > by.term {
+		return
+	}
+	term := by.term
+	if c.announcers[p] = by; isr == nil {
 		from = id.NoNode
 	}
 	c.change(func() { c.machine.Announce(p, from, term, isr) })
 }
 
-func (c *control) depose(node id.Node, lost func(id.Partition) bool) {
-	c.change(func() { c.machine.Depose(node, lost) })
+// depose forgets the leaders that a connection announced. A later run of its node may have announced itself already.
+func (c *control) depose(h *peer.Hello, theirs func(id.Partition) bool) {
+	lost := map[id.Partition]bool{}
+	for p, by := range c.announcers {
+		if by.boot == h.Boot && theirs(p) {
+			lost[p] = true
+		}
+	}
+	c.change(func() { c.machine.Depose(h.Node, func(p id.Partition) bool { return lost[p] }) })
 }
 
 func (c *control) nodeChanged(node id.Node) {
@@ -124,10 +142,10 @@ func (c *control) nodeChanged(node id.Node) {
 	}
 }
 
-func (c *control) receive(from id.Node, e *peer.Envelope) {
-	switch e.Type {
+func (c *control) receive(h *peer.Hello, e *peer.Envelope) {
+	switch from := h.Node; e.Type {
 	case peer.Announce:
-		c.announced(e.Partition, from, e.Term, peer.Nodes(e.Payload))
+		c.announced(e.Partition, from, announcer{h.Boot, e.Term}, peer.Nodes(e.Payload))
 	case peer.Request:
 		c.queue = append(c.queue, &decision{from: from, round: e.Round, body: slices.Clone(e.Payload)})
 	case peer.Response:

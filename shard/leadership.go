@@ -63,7 +63,7 @@ func (s *Shard) tickGroups() {
 func (r *Replica) announce() {
 	s, p, term, isr := r.shard, r.log.Partition(), r.led, r.isr
 	owner := s.Owner(controlPartition)
-	s.Send(owner, func() { owner.control.announced(p, s.Self.Node, term, isr) })
+	s.Send(owner, func() { owner.control.announced(p, s.Self.Node, announcer{s.Boot, term}, isr) })
 	for _, n := range s.network.known {
 		r.announceTo(n)
 	}

@@ -185,7 +185,7 @@ func (nw *network) heardFrom(h *peer.Hello, open, leaving bool) {
 		delete(n.heard, h.Shard)
 	}
 	if nw.control != nil && !open {
-		nw.control.depose(h.Node, theirs)
+		nw.control.depose(h, theirs)
 	}
 	if n.link.Peer != nil {
 		nw.nodeChanged(n, func(p id.Partition) bool { return theirs(p) || h.Shards != n.link.Peer.Shards })
@@ -239,7 +239,7 @@ func (nw *network) open(from *peer.Hello, e *peer.Envelope, d debt) {
 		return
 	}
 	if e.Type != peer.Raft {
-		nw.control.receive(from.Node, e)
+		nw.control.receive(from, e)
 		return
 	}
 	n, r := nw.reach(from.Node, e.Partition), nw.replicas[e.Partition]

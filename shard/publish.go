@@ -84,6 +84,11 @@ func (c *control) erase(deleted []id.UUID) {
 			}
 			delete(peer.byTopic, topic)
 		}
+		if peer == s {
+			// After a crash the node must not make the replicas again from older metadata, with nobody left to delete them.
+			c.replica.log.Then(all.Add())
+			maps.DeleteFunc(c.announcers, func(p id.Partition, _ announcer) bool { return c.erasing[p.Topic] })
+		}
 		all.Done()
 	}, func() {
 		c.ask(controller.ForgetRequest(s.Self.Node, deleted), ownTimeout, func([]byte) {

@@ -198,3 +198,10 @@ func (l *Log) SetHardState(state raftlite.HardState) {
 	l.hard = state
 	l.journal.log(l, appendVote(l.journal.scratch[:0], l.prefix(), state))
 }
+
+// Then calls done once all that was stored so far is durable, with the commit index that went with it.
+func (l *Log) Then(done func()) {
+	l.journal.logRun(l)
+	f := l.journal.open()
+	f.afterwards = append(f.afterwards, func(uint64) { done() })
+}
