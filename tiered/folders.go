@@ -62,6 +62,11 @@ func Inherit(store objstore.Store, heir, source Place) error {
 	return store.Put(fmt.Sprintf("%s%s.%s.%d", heir.markers(), source.Cluster, source.Topic, source.Number), e.seal(kindMarker))
 }
 
+// Disinherit takes back every Inherit of a topic that has adopted nothing yet.
+func Disinherit(store objstore.Store, cluster, topic id.UUID) error {
+	return empty(store, markersFolder(cluster, topic))
+}
+
 // lineage returns a place and then all that it inherits, each after its heir.
 func lineage(store objstore.Store, place Place) ([]Place, error) {
 	places := []Place{place}
