@@ -43,11 +43,11 @@ linters:
         services:
           list-mode: lax
           files: ["${base-path}/wal/*.go", "${base-path}/netio/*.go", "${base-path}/shard/config/*.go", "!$test"]
-          allow: [millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
+          allow: [millrace/tiered/objstore$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
           deny: [{pkg: millrace/, desc: import only from lower rows}]
         parts:
           list-mode: lax
-          files: ["${base-path}/raftlite/*.go", "${base-path}/wal/batch/*.go", "${base-path}/wal/disk/*.go", "!$test"]
+          files: ["${base-path}/raftlite/*.go", "${base-path}/wal/batch/*.go", "${base-path}/wal/disk/*.go", "${base-path}/tiered/objstore/*.go", "!$test"]
           allow: [millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
           deny: [{pkg: millrace/, desc: import only from lower rows}]
         base:

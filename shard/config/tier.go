@@ -10,8 +10,12 @@ import (
 )
 
 const (
-	// RestoreKey is the topic key with which a restore holds a topic shut, and its two values.
-	RestoreKey, RestorePending, RestoreReady = "tiered.restore", "pending", "ready"
+	// RestoreKey is the topic key with which a restore holds a topic shut.
+	RestoreKey = "tiered.restore"
+	// RestorePending is its value while the objects are being put in place.
+	RestorePending = "pending"
+	// RestoreReady is its value once leaders may adopt them.
+	RestoreReady = "ready"
 
 	tierKey   = "tiered.url"
 	remoteKey = "remote.storage.enable"

@@ -111,3 +111,17 @@ func TestListConfigResourcesFiltersByType(t *testing.T) {
 	same(t, "topics", list(2).ConfigResources, []kmsg.ListConfigResourcesResponseConfigResource{{Name: "t", Type: 2}})
 	refused(t, "unknown type", list(3).ErrorCode, kerr.UnsupportedVersion)
 }
+
+func TestATierTakesEveryTopicButTheInternalOne(t *testing.T) {
+	const offsets = "__consumer_offsets"
+	n := start(t, "tiered.url=file:///tier")
+	n.autoCreate("t", offsets)
+	for name, want := range map[string]bool{"t": true, offsets: false} {
+		same(t, name, n.Snapshot().Topic(name).Config.Remote, want)
+		same(t, name+" described", *n.describe(topicKind, name, "remote.storage.enable").Configs[0].Value == "true", want)
+	}
+	refused(t, "internal", n.alter(topicKind, offsets, opSet, "remote.storage.enable=true"), kerr.InvalidConfig)
+	refused(t, "local beyond total", n.alter(topicKind, "t", opSet, "retention.ms=1", "local.retention.ms=2"), kerr.InvalidConfig)
+	n.alter(topicKind, "t", opSet, "remote.storage.enable=false")
+	same(t, "turned off", n.Snapshot().Topic("t").Config.Remote, false)
+}

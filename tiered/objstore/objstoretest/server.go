@@ -42,7 +42,8 @@ type Server struct {
 // Start makes a bucket and serves it.
 func Start() (*Server, error) {
 	bucket := "test-" + strings.ToLower(rand.Text())
-	s := &Server{options: objstore.Options{URL: "s3://" + bucket + "/tier", Region: region, PathStyle: true, AccessKey: "tester", SecretKey: "not-a-secret"}}
+	// The prefix is fresh too, because MinIO lists the unfinished uploads of all its buckets together.
+	s := &Server{options: objstore.Options{URL: "s3://" + bucket + "/" + bucket, Region: region, PathStyle: true, AccessKey: "tester", SecretKey: "not-a-secret"}}
 	store, err := s.makeBucket(bucket)
 	if err != nil {
 		return nil, fmt.Errorf("making a bucket: %w", err)
