@@ -45,7 +45,7 @@ func (e *cacheEntry) nextLoad(r byteRange, limit int64) chunkLoad {
 }
 
 // chunkEnd rounds a position up to the end of a chunk.
-func chunkEnd(o *Object, at int64) int64 { return min((at+ChunkBytes-1)/ChunkBytes*ChunkBytes, o.Data) }
+func chunkEnd(o *Object, at int64) int64 { return min(roundUp(at), o.Data) }
 
 // indexCost allows for an index being larger in memory than in its footer.
 func indexCost(o *Object) int64 { return 6*(o.Size-o.Data) + 512 }

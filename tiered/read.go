@@ -7,7 +7,6 @@ import (
 	"sort"
 
 	"millrace/shard/id"
-	"millrace/shard/mem"
 	"millrace/wal"
 	"millrace/wal/batch"
 )
@@ -46,7 +45,10 @@ func (c *Cache) Read(r *wal.Reader, p id.Partition, objects []Object, want wal.R
 		return wal.Result{Next: want.From}
 	}
 	if f.size() > 0 {
-		f.lend(r)
+		f.entry.pieces(f.byteRange, func(x *extent, piece []byte) {
+			r.Loan.Add(x.block)
+			r.Slices = append(r.Slices, piece)
+		})
 		if f.entry.lastRead = s.asked.UnixMilli(); s.missed {
 			c.misses++
 		} else {
@@ -70,13 +72,6 @@ type finding struct {
 }
 
 func (f *finding) lacking() bool { return f.lacks.size() > 0 }
-
-func (f *finding) lend(r *wal.Reader) {
-	f.entry.pieces(f.byteRange, func(x *extent, piece []byte) {
-		r.Loan.Add(x.block)
-		r.Slices = append(r.Slices, piece)
-	})
-}
 
 // rest returns the objects that may hold what the stream wants.
 func (s *stream) rest() []Object {
@@ -201,22 +196,31 @@ func (t *timeSearch) Wake() {
 }
 
 func (t *timeSearch) show(f finding) {
-	r, more := wal.Reader{Loan: mem.Loan{Budget: &mem.Budget{}}}, true
-	f.lend(&r)
+	var pieces [][]byte
+	var extents []*extent
+	f.entry.pieces(f.byteRange, func(x *extent, piece []byte) {
+		t.cache.hold(x)
+		pieces, extents = append(pieces, piece), append(extents, x)
+	})
+	more := true
 	t.cache.host.Cloud(func() {
-		for b := range batch.Split(bytes.Join(r.Slices, nil)) {
+		for b := range batch.Split(bytes.Join(pieces, nil)) {
 			if more = t.visit(b); !more {
 				break
 			}
 		}
 	}, func() {
-		if r.Release(); !more {
+		for _, x := range extents {
+			t.cache.release(x, false)
+		}
+		if !more {
 			t.finish(nil)
 			return
 		}
 		t.want.From, t.floor, t.start = f.next, f.next, spot{f.object.Key, f.end}
 		t.yield()
 		t.Wake()
+		t.cache.settleAndWake()
 	})
 }
 

@@ -85,11 +85,12 @@ func (c *Cache) newStream(p id.Partition, from id.Offset) *stream {
 func (c *Cache) streamAt(p id.Partition, from id.Offset) *stream {
 	var near, shortest *stream
 	for _, s := range c.byPartition[p] {
-		if s.want.From == from {
+		switch {
+		case s.want.From == from:
 			return s
-		} else if s.want.From < from && from <= s.next && (near == nil || s.next == from) {
+		case s.want.From < from && from <= s.next && (near == nil || s.next == from):
 			near = s
-		} else if !s.waiting && (shortest == nil || s.distance < shortest.distance) {
+		case !s.waiting && (shortest == nil || s.distance < shortest.distance):
 			shortest = s
 		}
 	}
