@@ -10,10 +10,8 @@ import (
 
 // stored is where this broker keeps its replica of a partition. dir is empty if it has none.
 type stored struct {
-	topic  string
-	number int32
-	dir    string
-	bytes  int64
+	TierReplica
+	dir string
 }
 
 // describeLogDirs serves versions 1 to 5.
@@ -25,18 +23,18 @@ func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) {
 		}
 	}
 	var partitions []*stored
-	v := c.newVisits()
+	v, detail := c.newVisits(), tierAsked(req)
 	for t := range c.shard.Meta().Topics() {
 		for number := range int32(len(t.Partitions)) {
 			if req.Topics != nil && !wanted[fetchKey{topicRef{name: t.Name}, number}] {
 				continue
 			}
-			p := &stored{topic: t.Name, number: number}
+			p := new(stored)
 			partitions = append(partitions, p)
 			replica := id.Partition{Topic: t.ID, Number: number}
 			v.at(replica, func(owner *shard.Shard, finish func()) {
 				if status, ok := owner.Status(replica); ok {
-					p.dir, p.bytes = status.Dir, status.Bytes
+					*p = stored{describeTiered(t.Name, replica, &status, detail), status.Dir}
 				}
 				finish()
 			})
@@ -48,7 +46,13 @@ func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) {
 			for _, dir := range c.shard.Config.LogDirs {
 				resp.Dirs = append(resp.Dirs, describeDir(c.shard, dir, partitions))
 			}
-		}, func() { c.reply(resp) })
+		}, func() {
+			if detail == noTierReport {
+				c.reply(resp)
+			} else {
+				c.replyWithTier(resp, partitions)
+			}
+		})
 	})
 }
 
@@ -62,11 +66,11 @@ func describeDir(s *shard.Shard, dir string, partitions []*stored) kmsg.Describe
 		if p.dir != dir {
 			continue
 		}
-		if n := len(answer.Topics); n == 0 || answer.Topics[n-1].Topic != p.topic {
-			answer.Topics = append(answer.Topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: p.topic})
+		if n := len(answer.Topics); n == 0 || answer.Topics[n-1].Topic != p.Topic {
+			answer.Topics = append(answer.Topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: p.Topic})
 		}
 		t := &answer.Topics[len(answer.Topics)-1]
-		t.Partitions = append(t.Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: p.number, Size: p.bytes})
+		t.Partitions = append(t.Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: p.Partition.Number, Size: p.LocalBytes})
 	}
 	return answer
 }

@@ -31,6 +31,8 @@ func listOffsets(c *call, req *kmsg.ListOffsetsRequest) {
 		}
 	}
 	for _, t := range req.Topics {
+		topic := c.shard.Meta().Topic(t.Topic)
+		uploads := topic != nil && topic.Config.Remote
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, 0, len(t.Partitions))
 		for _, p := range t.Partitions {
 			key := fetchKey{topicRef{name: t.Topic}, p.Partition}
@@ -49,7 +51,7 @@ func listOffsets(c *call, req *kmsg.ListOffsetsRequest) {
 				answer.ErrorCode = kerr.UnsupportedVersion.Code
 			default:
 				v.add(t.Topic, p.Partition, id.Term(p.CurrentLeaderEpoch), &answer.ErrorCode, func(leader shard.Partition, finish func()) {
-					findOffset(leader, p.Timestamp, func(found shard.Found, code int16) {
+					findOffset(leader, p.Timestamp, uploads, func(found shard.Found, code int16) {
 						answer.Offset, answer.Timestamp, answer.LeaderEpoch, answer.ErrorCode = int64(found.Offset), found.Timestamp, int32(found.Epoch), code
 						finish()
 					})
@@ -63,14 +65,25 @@ func listOffsets(c *call, req *kmsg.ListOffsetsRequest) {
 	v.run(func() { c.reply(resp) })
 }
 
-func findOffset(leader shard.Partition, timestamp int64, done func(shard.Found, int16)) {
-	switch start, high := leader.Bounds(); {
+func findOffset(leader shard.Partition, timestamp int64, uploads bool, done func(shard.Found, int16)) {
+	at := func(offset id.Offset) {
+		done(shard.Found{Offset: offset, Timestamp: -1, Epoch: leader.EpochAt(offset)}, 0)
+	}
+	start, high := leader.Bounds()
+	local, uploaded := leader.Tiered()
+	switch {
 	case timestamp >= 0:
 		leader.FindTime(timestamp, done)
 	case timestamp == latest:
 		done(shard.Found{Offset: high, Timestamp: -1, Epoch: leader.Epoch()}, 0)
-	case timestamp == earliest || timestamp == earliestLocal:
-		done(shard.Found{Offset: start, Timestamp: -1, Epoch: leader.EpochAt(start)}, 0)
+	case timestamp == earliest:
+		at(start)
+	case timestamp == earliestLocal:
+		at(max(local, start))
+	case timestamp == latestTiered && uploaded > start:
+		at(uploaded - 1)
+	case timestamp == earliestPendingUpload && (uploads || uploaded != id.NoOffset):
+		at(max(uploaded, start))
 	case timestamp == maxTimestamp && leader.MaxTimestamp() >= 0:
 		leader.FindTime(leader.MaxTimestamp(), done)
 	default:
