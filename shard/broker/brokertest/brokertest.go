@@ -77,6 +77,9 @@ func (b *Broker) Wipe() {
 	}
 }
 
+// Configure adds settings for the next start.
+func (b *Broker) Configure(settings ...string) { b.settings = slices.Concat(b.settings, settings) }
+
 // Restart stops the broker and starts it on the same address and data, with more settings. It returns once it serves.
 func (b *Broker) Restart(settings ...string) {
 	b.t.Helper()
@@ -105,7 +108,7 @@ func (b *Broker) must(err error) {
 
 func (b *Broker) launch(settings []string) error {
 	b.Stop()
-	b.settings = slices.Concat(b.settings, settings)
+	b.Configure(settings...)
 	cfg, err := config.Load("", b.settings)
 	if err == nil {
 		b.running, err = broker.Start(cfg)
