@@ -120,14 +120,18 @@ func newGroupReset(c *cluster) *cobra.Command {
 			fmt.Fprintf(table, "%s\t%d\t%d\n", topic, p.partition, p.nearest())
 		}
 		if !*dryRun {
-			err := a.awaitCoordinator(func() error {
-				answers, err := a.CommitOffsets(a.ctx, group, offsets)
-				return cmp.Or(err, answers.Error())
-			})
-			if err != nil {
-				return explain("group", group, err, "")
+			if err := a.commit(group, offsets); err != nil {
+				return err
 			}
 		}
 		return table.Flush()
 	})
+}
+
+// commit sets the offsets of a group that has no members.
+func (a admin) commit(group string, offsets kadm.Offsets) error {
+	return explain("group", group, a.awaitCoordinator(func() error {
+		answers, err := a.CommitOffsets(a.ctx, group, offsets)
+		return cmp.Or(err, answers.Error())
+	}), "")
 }

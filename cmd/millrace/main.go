@@ -32,6 +32,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newConsume())
 	root.AddCommand(newGroup())
 	root.AddCommand(newCluster())
+	root.AddCommand(newTier())
 	root.AddCommand(newBench())
 	return root
 }

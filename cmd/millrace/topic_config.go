@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -19,18 +20,9 @@ func newConfigGet(c *cluster) *cobra.Command {
 		Args:    cobra.MinimumNArgs(1),
 	}, func(a admin, out io.Writer, args []string) error {
 		topic, keys := args[0], args[1:]
-		answers, err := a.DescribeTopicConfigs(a.ctx, topic)
+		configs, err := a.topicConfigs(topic)
 		if err != nil {
 			return err
-		}
-		configs := make(map[string]kadm.Config)
-		for _, answer := range answers {
-			if err := explain("topic", topic, answer.Err, answer.ErrMessage); err != nil {
-				return err
-			}
-			for _, config := range answer.Configs {
-				configs[config.Key] = config
-			}
 		}
 		if len(keys) == 0 {
 			keys = slices.Sorted(maps.Keys(configs))
@@ -45,6 +37,23 @@ func newConfigGet(c *cluster) *cobra.Command {
 		}
 		return table.Flush()
 	})
+}
+
+func (a admin) topicConfigs(topic string) (map[string]kadm.Config, error) {
+	answers, err := a.DescribeTopicConfigs(a.ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	configs := make(map[string]kadm.Config)
+	for _, answer := range answers {
+		if err := explain("topic", topic, answer.Err, answer.ErrMessage); err != nil {
+			return nil, err
+		}
+		for _, config := range answer.Configs {
+			configs[config.Key] = config
+		}
+	}
+	return configs, nil
 }
 
 func sourceName(source kmsg.ConfigSource) string {
@@ -73,7 +82,7 @@ func newConfigSet(c *cluster) *cobra.Command {
 			}
 			changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: key, Value: &value})
 		}
-		return a.alterTopic(out, args[0], changes)
+		return a.updateTopic(out, args[0], changes)
 	})
 }
 
@@ -88,20 +97,19 @@ func newConfigUnset(c *cluster) *cobra.Command {
 		for _, key := range args[1:] {
 			changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
 		}
-		return a.alterTopic(out, args[0], changes)
+		return a.updateTopic(out, args[0], changes)
 	})
 }
 
-func (a admin) alterTopic(out io.Writer, topic string, changes []kadm.AlterConfig) error {
-	answers, err := a.AlterTopicConfigs(a.ctx, changes, topic)
-	if err != nil {
-		return err
-	}
+func (a admin) updateTopic(out io.Writer, topic string, changes []kadm.AlterConfig) error {
+	return each(out, "updated topic", []string{topic}, func(topic string) error { return a.alterTopics(changes, topic) })
+}
+
+// alterTopics changes the topics in one request.
+func (a admin) alterTopics(changes []kadm.AlterConfig, topics ...string) error {
+	answers, err := a.AlterTopicConfigs(a.ctx, changes, topics...)
 	for _, answer := range answers {
-		if err := explain("topic", topic, answer.Err, answer.ErrMessage); err != nil {
-			return err
-		}
+		err = cmp.Or(err, explain("topic", answer.Name, answer.Err, answer.ErrMessage))
 	}
-	fmt.Fprintln(out, "updated topic", topic)
-	return nil
+	return err
 }
