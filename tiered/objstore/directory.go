@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -69,47 +68,6 @@ func (d *directory) Put(key string, data []byte) error {
 	u := d.Create(key)
 	_, _ = u.Write(data) // Finish returns its error
 	return u.Finish()
-}
-
-// reading gives an object's file to read, which returns the range that it touched.
-func (d *directory) reading(key string, read func(*os.File) (at, n int64, err error)) error {
-	f, err := d.root.Open(key)
-	if err != nil {
-		return err
-	}
-	// Callers read ahead by themselves. The advice changes no result, so its errors do not count.
-	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_RANDOM)
-	at, n, err := read(f)
-	page := int64(os.Getpagesize()) // the kernel keeps pages that the range covers only in part
-	_ = unix.Fadvise(int(f.Fd()), at-at%page, n+2*page, unix.FADV_DONTNEED)
-	return errors.Join(err, f.Close())
-}
-
-func (d *directory) ReadAt(key string, p []byte, at int64) error {
-	return d.do("reading", key, &d.counts.Gets, func() error {
-		return d.reading(key, func(f *os.File) (int64, int64, error) {
-			n, err := f.ReadAt(p, at)
-			d.add(&d.counts.BytesIn, n)
-			if err == io.EOF {
-				err = io.ErrUnexpectedEOF
-			}
-			return at, int64(n), err
-		})
-	})
-}
-
-func (d *directory) Copy(from, to string) error {
-	return d.do("copying", from, &d.counts.Gets, func() error {
-		return d.reading(from, func(f *os.File) (int64, int64, error) {
-			u := d.Create(to)
-			n, err := io.CopyBuffer(u, struct{ io.Reader }{f}, make([]byte, 1<<20))
-			if err != nil {
-				u.Abort()
-				return 0, n, err
-			}
-			return 0, n, u.Finish()
-		})
-	})
 }
 
 // walk visits the files whose names start with prefix. What is deleted meanwhile is passed over.

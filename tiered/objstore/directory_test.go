@@ -1,6 +1,8 @@
 package objstore_test
 
 import (
+	"bytes"
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -29,6 +31,17 @@ func TestKeysStayInsideTheDirectory(t *testing.T) {
 	}
 	must(t, os.RemoveAll(dir))
 	isEmpty(t, outside)
+}
+
+func TestAnAlignedReadMayHaveARaggedEnd(t *testing.T) {
+	const block = 4096
+	s, data := open(t, objstore.Options{URL: "file://" + t.TempDir()}), noise(3*block+5)
+	must(t, s.Put("k", data))
+	aligned := make([]byte, 1<<20) // a large allocation starts on a page
+	if must(t, s.ReadAt("k", aligned[:2*block+5], block)); !bytes.Equal(aligned[:2*block+5], data[block:]) {
+		t.Error("read other bytes than were written")
+	}
+	fails(t, s.ReadAt("k", aligned[:3*block], block), io.ErrUnexpectedEOF)
 }
 
 func TestEmptyFoldersGo(t *testing.T) {
