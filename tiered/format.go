@@ -18,7 +18,7 @@ import (
 
 const (
 	// ChunkBytes is how much of an object's batches one checksum covers. Only the last chunk is shorter.
-	ChunkBytes = 1 << 20
+	ChunkBytes = 256 << 10
 	// markBytes spaces the index: the first batch that starts in each such stretch has a mark. It divides ChunkBytes.
 	markBytes = 128 << 10
 	// footerGuess is how much is read of an object's end when the length of its footer is not known.

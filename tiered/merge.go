@@ -16,7 +16,7 @@ const (
 	// maxInputs keeps a change small enough for a control entry.
 	maxInputs = 256
 	// maxOpenRun is how many small objects may wait for more to join them. Merging only the least merged of them then
-	// rewrites a byte at most six times in a run of 1,000 uploads, and eight times in one of 40,000.
+	// rewrites a byte four times at most in a run of 1,000 uploads, and seven times in one of 20,000.
 	maxOpenRun = 9
 	// freshRun is how many tiny uploads are worth a merge on their own.
 	freshRun = 4

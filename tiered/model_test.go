@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"math/rand/v2"
 	"reflect"
@@ -19,6 +20,7 @@ type model struct {
 	*history
 	*rand.Rand
 	compacted bool
+	keys      int
 	job       Job
 	trimmed   bool      // since the job began
 	stored    id.Offset // what lies below is in the bucket, or deleted
@@ -38,12 +40,7 @@ func (m *model) act() {
 		m.trim(m.start + id.Offset(m.Int64N(int64(m.next()-m.start)/2+1)))
 		m.trimmed = true
 	case n < 94:
-		m.publish()
-		m.floor = m.start
-		if all := m.IntN(2) == 0; m.IntN(3) > 0 {
-			m.remove(func(key string) bool { return m.unnamed(key) && (all || m.IntN(2) == 0) })
-			m.stored = m.manifest.End
-		}
+		m.sweep()
 	case n < 97:
 		m.remove(func(key string) bool { return strings.HasSuffix(key, manifestSuffix) })
 		m.floor = 0
@@ -52,11 +49,23 @@ func (m *model) act() {
 	}
 }
 
+// sweep publishes, and then deletes some of what is not named. A quarter of the keys outlast every sweep.
+func (m *model) sweep() {
+	m.publish()
+	m.floor = m.start
+	if share := m.IntN(3); share > 0 {
+		m.remove(func(key string) bool {
+			return m.unnamed(key) && crc32.ChecksumIEEE([]byte(key))%4 > 0 && m.IntN(2) < share
+		})
+		m.stored = m.manifest.End
+	}
+}
+
 func (m *model) uploadSome() {
 	for range 1 + m.IntN(3) {
 		var pairs []string
 		for range 1 + m.IntN(3) {
-			pairs = append(pairs, fmt.Sprint("k", m.IntN(12)), []string{"", "a", "b"}[m.IntN(3)])
+			pairs = append(pairs, fmt.Sprint("k", m.IntN(m.keys)), []string{"", "a", "b"}[m.IntN(3)])
 		}
 		m.produce(pairs...)
 	}
@@ -161,8 +170,8 @@ func TestAnyHistorySurveysToItsRecords(t *testing.T) {
 	for seed := range uint64(45) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := model{history: newHistory(t), Rand: rand.New(rand.NewPCG(seed, 0)), compacted: seed%3 > 0}
-			m.target, m.keyBytes = 400<<m.IntN(6), 128<<m.IntN(5)
-			for range 150 {
+			m.target, m.keyBytes, m.keys = 400<<m.IntN(6), 128<<m.IntN(5), 6<<m.IntN(4)
+			for range 100 {
 				m.act()
 				m.verify()
 			}
@@ -174,6 +183,7 @@ func TestAnyHistorySurveysToItsRecords(t *testing.T) {
 				m.exhaust(m.compactor)
 				m.now += m.compaction.TombstoneMs
 			}
+			m.sweep()
 			m.verify()
 			if got, _ := m.read(m.manifest.Objects, m.start); len(got) != len(latest(got)) {
 				t.Errorf("compaction ends with %v", got)

@@ -25,7 +25,7 @@ func TestThousandSmallObjectsEndAsTenAtMost(t *testing.T) {
 			}
 		}
 		objects := h.manifest.Objects
-		if got, _ := h.read(objects, 0); len(objects) > 10 || objects[0].Merges > 6 || !slices.Equal(got, h.records) {
+		if got, _ := h.read(objects, 0); len(objects) > 10 || objects[0].Merges > 4 || !slices.Equal(got, h.records) {
 			t.Errorf("merging after every %d leaves %d records in %d objects, merged up to %d times", every, len(got), len(objects), objects[0].Merges)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"millrace/wal/batch"
 )
 
-// stepBytes is how much a job reads in a step.
-const stepBytes = 4 * ChunkBytes
+// stepBytes is how much a job reads in a step: whole chunks.
+const stepBytes = 4 << 20
 
 // source reads the batches that an object serves, past the cache, and checks every chunk.
 type source struct {
