@@ -18,6 +18,7 @@ type Status struct {
 	Dir               string
 	Bytes             int64
 	Start, High, Next id.Offset
+	OnDisk            id.Offset // where its first segment begins
 	// Local and Tiered are as Partition.Tiered gives them. TierError is the leader's last failure, until a success.
 	Local, Tiered id.Offset
 	Objects       []tiered.Object
@@ -32,7 +33,7 @@ func (s *Shard) Status(p id.Partition) (Status, bool) {
 		return Status{}, false
 	}
 	status := Status{Status: r.raft.Status(), Dir: r.log.Dir(), Bytes: r.log.Size(), Start: r.state.Start(), High: r.high, Next: r.log.Next(),
-		Objects: r.state.Tier.Objects, TieredBytes: r.state.Tier.Bytes}
+		OnDisk: r.log.First(), Objects: r.state.Tier.Objects, TieredBytes: r.state.Tier.Bytes}
 	if status.Local, status.Tiered = r.Tiered(); r.cloud != nil && r.cloud.err != nil {
 		status.TierError = r.cloud.err.Error()
 	}

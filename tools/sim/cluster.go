@@ -33,6 +33,7 @@ type cluster struct {
 	hosts  []*host // by node id, less one
 	voters int     // the first so many hosts
 	layout layout
+	bucket *bucket // nil with no cloud tier
 }
 
 func runCluster(w *world) {
@@ -48,6 +49,7 @@ func runCluster(w *world) {
 			}
 		}
 	}()
+	defer c.stopTier()
 	c.build()
 	if c.chance(4) {
 		c.storm() // while it is being founded
@@ -67,6 +69,7 @@ func runCluster(w *world) {
 		c.disaster()
 	}
 	c.checkWrites()
+	c.checkSweeps()
 }
 
 func (c *cluster) build() {
@@ -81,6 +84,7 @@ func (c *cluster) build() {
 	common := []string{"controller.listener.names=CONTROLLER", "offsets.topic.replication.factor=3", "min.insync.replicas=2",
 		fmt.Sprint("log.scrub.interval.ms=", pick(c.rand, 2000, 10_000, 60_000)),
 		fmt.Sprint("replica.lag.time.max.ms=", pick(c.rand, 3000, 30_000))}
+	common = append(common, c.startTier(nodes)...)
 	for i := range nodes {
 		h := &host{cluster: c, id: id.Node(i + 1), name: fmt.Sprint("n", i+1), dirs: pick(c.rand, 1, 1, 1, 2), routes: make([]route, nodes+1)}
 		listeners, quorum := "listeners=PLAINTEXT://"+h.name+":9092", "controller.quorum.voters="+strings.Join(voters, ",")

@@ -135,9 +135,7 @@ func (w *world) readAll(p *partition) (latest map[string]id.Offset, ok bool) {
 
 func (w *world) findStart(p *partition) (id.Offset, bool) {
 	const earliest = -2
-	resp, _ := w.service.query(p, &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
-		Topic: p.topic.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: p.number, CurrentLeaderEpoch: -1, Timestamp: earliest}},
-	}}}).(*kmsg.ListOffsetsResponse)
+	resp, _ := w.service.query(p, listOffsets(p, earliest)).(*kmsg.ListOffsetsResponse)
 	if resp == nil {
 		return 0, false
 	}

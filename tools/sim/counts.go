@@ -54,6 +54,25 @@ const (
 	forcedRecoveries
 	settlings
 	replicasCompared
+
+	// Those of a cluster with a cloud tier only.
+	objectsUploaded
+	objectsMerged
+	objectsCompacted
+	objectsExpired
+	objectsDeleted
+	objectsPurged
+	uploadsAbandoned
+	storeReads
+	storeErrors
+	lostReplies
+	lateRequests
+	turnedOn
+	compactedTurnedOn
+	adoptions
+	coldFetches
+	timeLookups
+	surveys
 	events
 )
 
@@ -70,12 +89,19 @@ var eventNames = [events]string{
 	"brief stalls that caused no election", "elections won", "logs truncated", "refills begun", "replicas found damaged",
 	"damaged disks set aside", "membership changes", "pairs that went on with one member", "partitions recovered by force",
 	"times that a cluster healed and slept", "replicas compared",
+
+	"objects uploaded", "objects made by merging", "objects made by compaction", "objects expired", "replaced, expired or orphaned objects deleted",
+	"objects of deleted topics purged", "uploads abandoned", "reads from the store", "requests that the store failed", "replies of the store lost",
+	"requests that outlived their process", "topics that had the tier turned on", "compacted topics that had it turned on",
+	"partitions that adopted the bucket after a forced recovery", "audits' fetches from the bucket", "lookups by time checked", "surveys of the bucket checked",
 }
 
 // eventsOf returns the range of the events that one kind of history can reach.
-func eventsOf(cluster bool) (first, end event) {
-	if cluster {
+func eventsOf(o options) (first, end event) {
+	if o.tier {
 		return seeds, events
+	} else if o.cluster {
+		return seeds, objectsUploaded
 	}
 	return 0, secondsSimulated
 }
@@ -88,8 +114,8 @@ func (c *counts) add(other *counts) {
 	}
 }
 
-func (c *counts) print(w io.Writer, cluster bool) {
-	for e, end := eventsOf(cluster); e < end; e++ {
+func (c *counts) print(w io.Writer, o options) {
+	for e, end := eventsOf(o); e < end; e++ {
 		fmt.Fprintf(w, "%10d  %s\n", c[e], eventNames[e])
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 // disaster wipes most of the voters of a settled cluster at once, and recovers by force what that leaves with no leader.
 // Such a partition may lose what was written since it settled, and all if no replica is left. The others lose nothing.
+// What is in the bucket is never lost.
 func (c *cluster) disaster() {
 	c.note("a disaster begins")
 	ends := map[*partition]id.Offset{}
@@ -73,7 +74,7 @@ func (c *cluster) rewind(group placed, ends map[*partition]id.Offset, empty bool
 			continue
 		}
 		end := ends[p]
-		if empty {
+		if empty && !c.hosts[0].remote(p.id()) {
 			end, p.start.confirmed = 0, 0
 			clear(p.sent)
 		}

@@ -69,6 +69,7 @@ func (c *cluster) heal() {
 func (c *cluster) storm() {
 	c.note("a storm begins")
 	c.storming = true
+	c.upsetStore()
 	c.chooseVictim()
 	if c.victim != nil && c.layout == paired {
 		c.lose(c.victim)

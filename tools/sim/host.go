@@ -109,8 +109,8 @@ func (p *process) open() (err error) {
 	p.volume.mayOpen, p.volume.power.IgnoreFlushes = openFiles+forWorkers*p.config.Shards, false
 	p.node, err = broker.Open(p.config, broker.World{
 		Clock: p.host, Rand: rand.New(rand.NewPCG(c.rand.Uint64(), 0)), FS: p.volume, Each: c.each, MaxOpenFiles: openFiles,
-		Workers: shard.Workers{Disk: p.submit, Compute: p.compute, Churn: p.compute},
-		Wake:    p.wake, Ready: func() { p.ready = true }, Fail: p.fail, Dial: p.dial,
+		Workers: shard.Workers{Disk: p.submit, Compute: p.compute, Churn: p.compute, Cloud: p.cloud}, Bucket: p.openBucket(),
+		Wake: p.wake, Ready: func() { p.ready = true }, Fail: p.fail, Dial: p.dial,
 	})
 	p.volume.power.IgnoreFlushes = c.noFlush
 	return err

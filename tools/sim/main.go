@@ -2,7 +2,7 @@
 // them through Kafka frames, and checks every answer against a ledger of what they have promised.
 //
 // A history is either a lone node's, whose boots end in power cuts, kills, I/O errors and clean stops, or a cluster's,
-// which adds a faulty network, wiped and damaged disks, and a watch on Raft's rules.
+// which adds a faulty network, wiped and damaged disks, and a watch on Raft's rules. A cluster may have a cloud tier.
 package main
 
 import (
@@ -25,6 +25,7 @@ const gcPercent = 400
 type options struct {
 	seed    uint64
 	cluster bool
+	tier    bool // the clusters have a cloud tier
 	seeds   int
 	cuts    int
 	noFlush bool
@@ -35,8 +36,9 @@ func main() {
 	var o options
 	flag.Uint64Var(&o.seed, "seed", 1, "the first seed")
 	flag.BoolVar(&o.cluster, "cluster", false, "simulate clusters, not a lone node")
-	flag.IntVar(&o.seeds, "seeds", 300, "with --cluster, run this many seeds")
-	flag.IntVar(&o.cuts, "cuts", 1000, "without --cluster, run seeds until there have been this many power cuts")
+	flag.BoolVar(&o.tier, "tier", false, "simulate clusters that have a cloud tier, on a faulty store")
+	flag.IntVar(&o.seeds, "seeds", 300, "with --cluster or --tier, run this many seeds")
+	flag.IntVar(&o.cuts, "cuts", 1000, "for a lone node, run seeds until there have been this many power cuts")
 	flag.BoolVar(&o.noFlush, "no-flush", false, "make the disks ignore flushes, which must fail the run")
 	trace := flag.Bool("trace", false, "run one seed, and print its faults, Raft states, disk operations and broker log")
 	flag.Parse()
@@ -44,6 +46,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "sim takes flags only, --seeds must be positive and --cuts not negative; see --help")
 		os.Exit(2)
 	}
+	o.cluster = o.cluster || o.tier
 	if *trace {
 		o.trace, o.cuts, o.seeds = os.Stdout, 0, 1
 	} else {
@@ -52,7 +55,7 @@ func main() {
 	debug.SetGCPercent(gcPercent)
 	began := time.Now()
 	total, err := run(o)
-	total.print(os.Stdout, o.cluster)
+	total.print(os.Stdout, o)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

@@ -55,6 +55,7 @@ func (c *cluster) operate() {
 func (c *cluster) createTopic(t *topic) {
 	t.state, t.busy = creating, true
 	req := c.creation(t)
+	c.addTierConfigs(&req.Topics[0])
 	req.TimeoutMillis = pick[int32](c.rand, 500, 30_000)
 	request(c, c.anyHost(), req, func(resp *kmsg.CreateTopicsResponse) {
 		if t.busy = false; resp == nil {

@@ -21,6 +21,12 @@ func findCoordinator() kmsg.Request {
 
 func offsetFetch() kmsg.Request { return &kmsg.OffsetFetchRequest{Version: 7, Group: groupName} }
 
+func listOffsets(p *partition, timestamp int64) kmsg.Request {
+	return &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
+		Topic: p.topic.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: p.number, CurrentLeaderEpoch: -1, Timestamp: timestamp}},
+	}}}
+}
+
 func committedOffset(resp *kmsg.OffsetFetchResponse, p *partition) int64 {
 	for _, t := range resp.Topics {
 		for _, answer := range t.Partitions {

@@ -58,6 +58,7 @@ func (c *cluster) converge() {
 func (c *cluster) checkPromises() {
 	c.checkMetadata()
 	c.audit()
+	c.checkBucket()
 	if c.hasOffsets {
 		check := c.commitsCheck()
 		c.await("the coordinator's loading", func() string {
@@ -119,6 +120,8 @@ func (c *cluster) unsettled() string {
 	all := c.placements(c.hosts[0])
 	for _, p := range all {
 		if why := c.restless(p); why != "" {
+			return p.name + " " + why
+		} else if why := c.unuploaded(p); why != "" {
 			return p.name + " " + why
 		}
 	}
@@ -191,24 +194,29 @@ func (c *cluster) outdated(s *shard.Shard, all []placed) string {
 
 var errMoved = errors.New("it took a write while it was read")
 
-// contents is what one replica has committed.
+type value struct {
+	offset id.Offset
+	sum    uint32
+}
+
+// contents is what one replica has committed, and serves from disk.
 type contents struct {
 	start, high id.Offset
 	sums        map[id.Offset]uint32 // of each batch, by its last offset
-	keys        map[string]string    // the offset and the checksum of the last value of each key that has one
+	keys        map[string]value     // the last of each key that has one
 	err         error
 	done        bool
 }
 
 func (c *cluster) readReplica(h *host, p placed) *contents {
-	got, s := &contents{sums: map[id.Offset]uint32{}, keys: map[string]string{}}, h.owner(p.id)
+	got, s := &contents{sums: map[id.Offset]uint32{}, keys: map[string]value{}}, h.owner(p.id)
 	visit := func(b batch.Batch) {
 		if !p.compacted {
 			got.sums[b.LastOffset()] = crc32.ChecksumIEEE(b)
 			return
 		}
 		err := b.Records(func(r batch.Record) bool {
-			if got.keys[string(r.Key)] = fmt.Sprint(r.Offset, crc32.ChecksumIEEE(r.Value)); r.Value == nil {
+			if got.keys[string(r.Key)] = (value{r.Offset, crc32.ChecksumIEEE(r.Value)}); r.Value == nil {
 				delete(got.keys, string(r.Key))
 			}
 			return true
@@ -219,7 +227,7 @@ func (c *cluster) readReplica(h *host, p placed) *contents {
 		before, _ := s.Status(p.id)
 		s.Batches(p.id, visit, func(err error) {
 			after, _ := s.Status(p.id)
-			if got.start, got.high, got.err, got.done = after.Start, after.High, err, true; before.High != after.High {
+			if got.start, got.high, got.err, got.done = after.Local, after.High, err, true; before.High != after.High {
 				got.err = errMoved
 			}
 		})
@@ -246,9 +254,10 @@ func (c *cluster) compareReplicas() string {
 		}
 		for n, got := range copies[i] {
 			maps.DeleteFunc(got.sums, func(last id.Offset, _ uint32) bool { return last < start })
+			maps.DeleteFunc(got.keys, func(_ string, v value) bool { return v.offset < start })
 			first := copies[i][0]
 			require(maps.Equal(got.sums, first.sums) && maps.Equal(got.keys, first.keys), errLost,
-				"%s differs between nodes %d and %d:\n%v %q\n%v %q", p.name, p.nodes[0], p.nodes[n], first.sums, first.keys, got.sums, got.keys)
+				"%s differs between nodes %d and %d:\n%v %v\n%v %v", p.name, p.nodes[0], p.nodes[n], first.sums, first.keys, got.sums, got.keys)
 			c.counts[replicasCompared]++
 		}
 	}

@@ -23,7 +23,7 @@ func checkRun(t *testing.T, o options) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for e, end := eventsOf(o.cluster); e < end; e++ {
+	for e, end := eventsOf(o); e < end; e++ {
 		if total[e] == 0 {
 			t.Errorf("the load reached no %s", eventNames[e])
 		}
@@ -34,6 +34,18 @@ func TestPromisesOutlastPowerCuts(t *testing.T) { checkRun(t, options{seed: 1, c
 
 func TestAClusterKeepsItsPromisesAndHeals(t *testing.T) {
 	checkRun(t, options{seed: 1, cluster: true, seeds: 300})
+}
+
+func TestATieredClusterKeepsItsPromisesAndTidiesTheBucket(t *testing.T) {
+	total, err := run(options{seed: 1, cluster: true, tier: true, seeds: 64})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for e := objectsUploaded; e < events; e++ {
+		if total[e] == 0 {
+			t.Errorf("the load reached no %s", eventNames[e])
+		}
+	}
 }
 
 func TestADiskThatIgnoresFlushesLosesData(t *testing.T) {
@@ -50,7 +62,7 @@ func TestADiskThatIgnoresFlushesLosesData(t *testing.T) {
 }
 
 func TestASeedAlwaysGivesTheSameTrace(t *testing.T) {
-	for _, o := range []options{{}, {cluster: true}} {
+	for _, o := range []options{{}, {cluster: true}, {cluster: true, tier: true}} {
 		const count = 8
 		digests := map[uint32]bool{}
 		for seed := range uint64(count) {

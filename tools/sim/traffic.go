@@ -72,6 +72,8 @@ func (c *cluster) act() {
 	switch n := c.rand.IntN(16); {
 	case n < 2 || len(live) == 0:
 		c.operate()
+	case c.tier && c.chance(6):
+		c.actOnTier(pick(c.rand, live...))
 	case n < 4:
 		c.poll(c.anyHost())
 	case n < 7:
@@ -176,11 +178,12 @@ func demand[R kmsg.Response](c *cluster, h *host, req kmsg.Request) R {
 }
 
 func (c *cluster) query(p *partition, req kmsg.Request) kmsg.Response {
+	c.awaitCold(p, req)
 	return demand[kmsg.Response](c, c.host(c.groups[p.id()].leader), req)
 }
 
 func (c *cluster) excuse(p *partition, api string, code int16) {
-	if code == kerr.KafkaStorageError.Code {
+	if code == kerr.KafkaStorageError.Code && !c.excusedByStore(api) {
 		require(c.flipped || c.broken, errWrong, "%s of %s: no disk has failed", api, p)
 	}
 	tolerate(fmt.Sprint(api, " of ", p), code)

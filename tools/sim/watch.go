@@ -80,6 +80,7 @@ func (c *cluster) observe(p *process, s *shard.Shard) {
 		now := sight{status.Term, status.LastTerm, status.Vote, status.Leader, status.Commit, status.Durable, status.Last,
 			status.MembersEpoch, status.Leading, status.Damaged, status.Refilling}
 		g := c.group(partition, s.Meta())
+		c.watchTier(s, partition, g, &status)
 		r := g.replicas[s.Self]
 		if r == nil {
 			r = &replica{sight: sight{Term: id.NoTerm, Vote: id.NoNode}}

@@ -97,7 +97,9 @@ func (w *world) explain(seed uint64, cause any) error {
 		v.error = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 	}
 	command := fmt.Sprintf("go run ./tools/sim --seed %d --trace", seed)
-	if w.cluster {
+	if w.tier {
+		command += " --tier"
+	} else if w.cluster {
 		command += " --cluster"
 	}
 	if w.noFlush {
