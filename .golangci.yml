@@ -13,32 +13,37 @@ linters:
         bench:
           list-mode: lax
           files: ["${base-path}/bench/**.go", "!$test"]
-          allow: [millrace/bench, millrace/shard/broker$, millrace/shard/kafka$, millrace/shard$, millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
+          allow: [millrace/bench, millrace/shard/broker$, millrace/shard/kafka$, millrace/shard$, millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/tiered$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/tiered/objstore$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
+          deny: [{pkg: millrace/, desc: import only from lower rows}]
+        restore:
+          list-mode: lax
+          files: ["${base-path}/tiered/restore/*.go", "!$test"]
+          allow: [millrace/tiered$, millrace/shard/config$, millrace/tiered/objstore$, millrace/shard/id$]
           deny: [{pkg: millrace/, desc: import only from lower rows}]
         wiring:
           list-mode: lax
           files: ["${base-path}/shard/broker/*.go", "!$test"]
-          allow: [millrace/shard/kafka$, millrace/shard$, millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
+          allow: [millrace/shard/kafka$, millrace/shard$, millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/tiered$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/tiered/objstore$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
           deny: [{pkg: millrace/, desc: import only from lower rows}]
         protocol:
           list-mode: lax
           files: ["${base-path}/shard/kafka/*.go", "!$test"]
-          allow: [millrace/shard$, millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
+          allow: [millrace/shard$, millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/tiered$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/tiered/objstore$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
           deny: [{pkg: millrace/, desc: import only from lower rows}]
         actor:
           list-mode: lax
           files: ["${base-path}/shard/*.go", "!$test"]
-          allow: [millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
+          allow: [millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/tiered$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/tiered/objstore$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
           deny: [{pkg: millrace/, desc: import only from lower rows}]
         machines:
           list-mode: lax
           files: ["${base-path}/shard/partition/*.go", "${base-path}/shard/group/*.go", "${base-path}/shard/controller/*.go", "!$test"]
-          allow: [millrace/shard/meta$, millrace/netio/peer$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
+          allow: [millrace/shard/meta$, millrace/netio/peer$, millrace/tiered$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/tiered/objstore$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
           deny: [{pkg: millrace/, desc: import only from lower rows}]
         snapshot:
           list-mode: lax
-          files: ["${base-path}/shard/meta/*.go", "${base-path}/netio/peer/*.go", "!$test"]
-          allow: [millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
+          files: ["${base-path}/shard/meta/*.go", "${base-path}/netio/peer/*.go", "${base-path}/tiered/*.go", "!$test"]
+          allow: [millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/tiered/objstore$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
           deny: [{pkg: millrace/, desc: import only from lower rows}]
         services:
           list-mode: lax
