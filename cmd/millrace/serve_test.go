@@ -16,6 +16,7 @@ import (
 const asCommand = "MILLRACE_TEST_AS_COMMAND"
 
 func TestMain(m *testing.M) {
+	_ = os.Setenv("AWS_EC2_METADATA_DISABLED", "true") // it fails only for a bad name
 	if os.Getenv(asCommand) != "" {
 		main()
 		return

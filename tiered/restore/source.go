@@ -26,8 +26,6 @@ type Topic struct {
 	Cluster, ID id.UUID
 	// Logs has a survey of each partition, once Survey has run.
 	Logs []*tiered.Surveyed
-
-	numbers []int32 // of the partitions that have a folder
 }
 
 func (t *Topic) place(number int32) tiered.Place {
@@ -66,18 +64,20 @@ func Topics(store objstore.Store, cluster id.UUID, looked func()) (topics []*Top
 	return topics, slices.Concat(problems...), nil
 }
 
+// identify takes the description from the last partition that has one, which counts all the partitions before it.
 func (t *Topic) identify(store objstore.Store) (problems []string, err error) {
-	if t.numbers, err = tiered.Partitions(store, t.Cluster, t.ID); err != nil {
+	numbers, err := tiered.Partitions(store, t.Cluster, t.ID)
+	if err != nil {
 		return nil, err
 	}
-	for _, number := range t.numbers {
+	for _, number := range slices.Backward(numbers) {
 		log, err := tiered.Survey(store, t.place(number))
 		if err != nil {
 			return nil, err
 		}
 		if log.Found {
 			t.Description = log.Description
-			return nil, nil // Survey will meet them again
+			break
 		}
 		problems = append(problems, log.Problems...)
 	}
@@ -86,8 +86,7 @@ func (t *Topic) identify(store objstore.Store) (problems []string, err error) {
 
 // Survey reads every partition, and settles the description. looked is called for each, from any goroutine.
 func (t *Topic) Survey(store objstore.Store, looked func()) error {
-	// Partitions may have been added since the first of them last wrote, and may be being added now.
-	t.Partitions = max(t.Partitions, int(slices.Max(t.numbers))+1)
+	// Any partition may know of more that have been added since.
 	for t.Logs = nil; len(t.Logs) < t.Partitions; {
 		first, more := len(t.Logs), make([]*tiered.Surveyed, t.Partitions-len(t.Logs))
 		err := each(len(more), func(i int) (err error) {
