@@ -3,8 +3,12 @@ package shard
 import (
 	"log/slog"
 	"math"
+	"slices"
+	"sort"
+	"slices"
 
 	"millrace/shard/config"
+	"millrace/shard/id"
 	"millrace/tiered"
 	"millrace/tiered/objstore"
 	"millrace/wal/batch"
@@ -14,7 +18,7 @@ import (
 // through a forced recovery.
 func (r *Replica) unadopted() bool {
 	t := &r.state.Tier
-	return r.config.Restore != "" && !t.Adopted || r.led.Era() > t.Era && r.shard.Tier != nil && !r.internal && r.tiered()
+	return r.config.Restore != "" && !t.Adopted || r.led.Era() > t.Era && r.shard.Tier != nil && !r.internal && r.inBucket()
 }
 
 // withheld reports whether a leader must serve no client yet, as its log does not end where it is going to.
@@ -23,12 +27,12 @@ func (r *Replica) withheld() bool { return r.unadopted() || r.state.Tier.End > r
 // adopt makes what the partition's folder holds its manifest, and moves the end of the log up to that.
 func (c *cloud) adopt() {
 	switch {
-	case c.busy || c.shard.tierWork.chores >= maxCloudJobs:
+	case c.busy:
 	case !c.unadopted():
 		for next, end := c.log.Next(), c.state.Tier.End; next < end; next = c.log.Next() {
 			c.append(batch.Gap(int32(min(end-next, math.MaxInt32))))
 		}
-	case c.config.Restore == "" || c.config.Restore == config.RestoreReady:
+	case c.config.Restore != config.RestorePending && c.shard.tierWork.chores.has(c):
 		place := c.place()
 		var found *tiered.Surveyed
 		c.chore("reading a partition's folder", func(bucket objstore.Store) (err error) {
@@ -49,17 +53,63 @@ func (c *cloud) adoptSurvey(found *tiered.Surveyed) {
 		c.settle()
 		return
 	}
+	if c.diverged(found) {
+		c.cancelTail(found.End)
+		return
+	}
 	for _, problem := range found.Problems {
 		slog.Error("a partition's folder in the bucket has a fault", "topic_id", c.place().Topic, "partition", c.place().Number, "fault", problem)
 	}
-	change := &tiered.Change{Replace: true, Add: t.Objects, End: t.End, Era: c.term.Era(), Adopted: true}
-	if found.Found {
-		change.Add, change.End, change.Start, change.Epochs = found.Objects, found.End, found.Start, found.Epochs
-	}
 	c.busy = true
-	c.commit(change, func(err error) {
+	c.commit(c.adoption(found), func(err error) {
 		c.busy = false
 		c.version++
 		c.outcome("adopting a partition's folder", err)
 	})
+}
+
+// diverged reports whether the log reaches the bucket's end with records that a later leader replaced.
+func (c *cloud) diverged(found *tiered.Surveyed) bool {
+	if found.End <= c.state.Start() || found.End > c.log.Next() {
+		return false
+	}
+	own := c.state.EpochAt(found.End - 1)
+	return slices.ContainsFunc(found.Epochs, func(e tiered.Epoch) bool { return e.First < found.End && e.Term > own })
+}
+
+// cancelTail stores an empty object for the offsets from the bucket's end to beyond the log's. Their records were never
+// committed before the forced recovery, and can no longer be truncated. The next survey then ends beyond the log, and wins.
+func (c *cloud) cancelTail(from id.Offset) {
+	c.serial++
+	place, next := c.place(), c.log.Next()+1
+	w := tiered.NewWriter(c.shard.Tier.Bucket, place.DataKey(from, c.term, c.serial), place, c.description(), from, c.shard.now.UnixMilli())
+	c.chore("cancelling records that the bucket contradicts", func(objstore.Store) error {
+		_, err := w.Finish(next)
+		if err != nil {
+			w.Abort()
+		}
+		return err
+	}, func() {})
+}
+
+// adoption joins what the bucket holds with what the manifest knows beyond that.
+func (c *cloud) adoption(found *tiered.Surveyed) *tiered.Change {
+	t, next := &c.state.Tier, c.log.Next()
+	change := &tiered.Change{Replace: true, Add: slices.Clone(found.Objects), End: max(found.End, t.End), Start: found.Start, Era: c.term.Era(), Adopted: true}
+	for _, o := range t.Objects {
+		if o.Base = max(o.Base, found.End); o.Base < o.Next {
+			change.Add = append(change.Add, o)
+		}
+	}
+	if change.End < t.Since {
+		change.Since = t.Since
+	}
+	last := found.End - 1
+	i := sort.Search(len(found.Epochs), func(i int) bool { return found.Epochs[i].First > last })
+	// The survivor may have kept records that were never committed, where the bucket has those that were.
+	diverged := found.End > t.End && last >= c.state.Start() && i > 0 && found.Epochs[i-1].Term != c.state.EpochAt(last)
+	if found.End > next || diverged {
+		change.End, change.Epochs = max(found.End, next), found.Epochs
+	}
+	return change
 }
