@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 
-.PHONY: help build run cluster test test-s3 lint parity bench sim sim-bugs sim-node crash chaos rolling clients
+.PHONY: help build run cluster test test-s3 lint parity bench sim sim-tier sim-bugs sim-node crash chaos rolling clients
 help: ## List the tasks
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
@@ -39,7 +39,10 @@ bench: build ## Time Millrace beside Apache Kafka; ROWS=1,3 picks rows (needs Ja
 sim: ## Simulate 10,000 clusters under faults; SEEDS=500 runs fewer
 	go run ./tools/sim --cluster --seeds $(or $(SEEDS),10000)
 
-sim-bugs: ## Plant five bugs, and check that the simulator catches each
+sim-tier: ## Simulate 10,000 clusters with a cloud tier, on a faulty store; SEEDS=500 runs fewer
+	go run ./tools/sim --tier --seeds $(or $(SEEDS),10000)
+
+sim-bugs: ## Plant seven bugs, and check that the simulator catches each
 	go run ./tools/sim/plant
 
 sim-node: ## Check 10,000 seeded power cuts of a lone node on a fake disk

@@ -58,10 +58,10 @@ func (c *cluster) startTier(nodes int) []string {
 	c.bucket.uplinks = make([]uplink, nodes+1)
 	return []string{"tiered.url=s3://simulated",
 		fmt.Sprint("tiered.upload.bytes=", pick(c.rand, 2<<10, 16<<10, 1<<20)),
-		fmt.Sprint("tiered.upload.interval.ms=", pick(c.rand, 400, 1000, 2000)),
+		fmt.Sprint("tiered.upload.interval.ms=", pick(c.rand, 150, 400, 400, 2000)),
 		fmt.Sprint("tiered.upload.bytes.per.second=", pick(c.rand, 1<<20, 1<<30)),
-		fmt.Sprint("tiered.merge.target.bytes=", pick(c.rand, 16<<10, 64<<10, 4<<20)),
-		fmt.Sprint("tiered.merge.min.age.ms=", pick(c.rand, 200, 1000, 3000)),
+		fmt.Sprint("tiered.merge.target.bytes=", pick(c.rand, 16<<10, 256<<10, 4<<20)),
+		fmt.Sprint("tiered.merge.min.age.ms=", pick(c.rand, 100, 400, 2000)),
 		fmt.Sprint("tiered.cache.bytes=", pick(c.rand, 1, 64<<10, 8<<20))}
 }
 
@@ -211,7 +211,8 @@ func topicFolder(key string) string {
 // has reports whether there is an object of at least a size.
 func (b *bucket) has(key string, size int64) bool { return b.store.ReadAt(key, nil, size) == nil }
 
-// upsetStore deals faults of the store, to one host or to all, for as long as a storm lasts.
+// upsetStore deals faults of the store, to one host or to all, for as long as a storm lasts. It turns the tier on
+// in their midst.
 func (c *cluster) upsetStore() {
 	if !c.tier {
 		return
@@ -219,6 +220,9 @@ func (c *cluster) upsetStore() {
 	c.after(c.between(100*time.Millisecond, 4*time.Second), func() {
 		if !c.storming {
 			return
+		}
+		if live := c.live(); len(live) > 0 {
+			c.turnTierOn(pick(c.rand, live...))
 		}
 		kind, d := c.rand.IntN(4), c.outage()
 		for _, h := range pick(c.rand, c.hosts, []*host{c.anyLeader()}) {

@@ -65,7 +65,7 @@ func runCluster(w *world) {
 		c.storm()
 		c.settle()
 	}
-	if c.voters > 1 && !c.flipped && c.chance(8) {
+	if c.voters > 1 && !c.flipped && (c.chance(8) || c.tier && c.chance(4)) {
 		c.disaster()
 	}
 	c.checkWrites()

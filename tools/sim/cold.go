@@ -3,6 +3,7 @@ package main
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -54,7 +55,7 @@ func (c *cluster) actOnTier(p *partition) {
 
 // turnTierOn waits until the partition has had enough records for a compaction.
 func (c *cluster) turnTierOn(p *partition) {
-	const enough = 40
+	const enough = 20
 	h := c.anyHost()
 	if h.process == nil || h.remote(p.id()) || p.end() < enough {
 		return
@@ -138,4 +139,24 @@ func (c *cluster) awaitCold(p *partition, req kmsg.Request) {
 // excusedByStore reports whether a read may have failed for want of an object.
 func (c *cluster) excusedByStore(api string) bool {
 	return c.tier && c.bucket.upset && (api == "Fetch" || api == "ListOffsets")
+}
+
+// outrun may cut off the node that is to survive a disaster while the others write and upload, so that the bucket knows more
+// than it does. What is uploaded joins what must be kept. It spares two kinds of cluster that a stale controller cannot
+// recover: those whose pairs may go on with one member, and those with a node that is no voter.
+func (c *cluster) outrun(survivor *host, ends map[*partition]id.Offset) {
+	live := c.live()
+	if !c.tier || len(live) == 0 || c.layout != sturdy || c.voters < len(c.hosts) || c.chance(3) {
+		return
+	}
+	const rounds, pace = 60, 50 * time.Millisecond
+	c.isolateFor(survivor, rounds*pace+time.Millisecond)
+	for range rounds {
+		c.produce(pick(c.rand, c.producers...), pick(c.rand, live...))
+		c.runFor(pace)
+	}
+	c.quiesce()
+	for _, p := range live {
+		ends[p] = max(ends[p], min(c.bucket.manifests[p.id()].end, p.end()))
+	}
 }

@@ -29,6 +29,7 @@ func (c *cluster) disaster() {
 	c.quiesce()
 	order := c.rand.Perm(c.voters)
 	survivor := c.hosts[order[0]]
+	c.outrun(survivor, ends)
 	var wiped []id.Node
 	for _, i := range order[1 : 2+c.voters/2] {
 		c.lose(c.hosts[i])

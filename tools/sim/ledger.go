@@ -104,7 +104,8 @@ type partition struct {
 	leader     id.Node        // as some Metadata answer had it
 	doubtful   map[int64]bool // offsets whose commit was never answered, and may overtake a later one
 	committing bool
-	forced     bool // it has had a forced recovery
+	forced     bool                         // it has had a forced recovery
+	void       struct{ from, to id.Offset } // what that left of the log, and the bucket contradicted
 }
 
 func (p *partition) String() string { return fmt.Sprintf("%s-%d", p.topic.name, p.number) }
@@ -112,6 +113,13 @@ func (p *partition) String() string { return fmt.Sprintf("%s-%d", p.topic.name, 
 func (p *partition) id() id.Partition { return id.Partition{Topic: p.topic.id, Number: p.number} }
 
 func (p *partition) end() id.Offset { return id.Offset(len(p.log)) }
+
+func (p *partition) overVoid(at id.Offset) id.Offset {
+	if at >= p.void.from && at < p.void.to {
+		return p.void.to
+	}
+	return at
+}
 
 type batchID struct {
 	producer id.Producer
@@ -154,7 +162,7 @@ func (p *partition) read(from id.Offset, data []byte, visit func(batch.Record)) 
 	if from > 0 && from <= p.end() && p.log[from-1] != nil {
 		epoch = p.log[from-1].epoch
 	}
-	used := 0
+	from, used := p.overVoid(from), 0
 	for b := range batch.Split(data) {
 		s := p.sent[batchID{b.Producer(), b.BaseSequence()}]
 		require(b.Intact(), errLost, "%s: the batch at offset %d fails its checksum", p, from)
@@ -165,7 +173,7 @@ func (p *partition) read(from id.Offset, data []byte, visit func(batch.Record)) 
 		require(b.LeaderEpoch() >= epoch && (b.LeaderEpoch() <= p.epoch || p.topic.state != present) && (s.epoch == id.NoTerm || s.epoch == b.LeaderEpoch()), errWrong,
 			"%s: offset %d is of epoch %d; it was of %d, follows %d, and the leader's is %d", p, from, b.LeaderEpoch(), s.epoch, epoch, p.epoch)
 		p.compare(b, s, visit)
-		s.epoch, epoch, from, used = b.LeaderEpoch(), b.LeaderEpoch(), b.NextOffset(), used+len(b)
+		s.epoch, epoch, from, used = b.LeaderEpoch(), b.LeaderEpoch(), p.overVoid(b.NextOffset()), used+len(b)
 	}
 	require(used == len(data), errLost, "%s: what follows offset %d is not a batch", p, from)
 	return from

@@ -60,7 +60,7 @@ func (c *cluster) survey(p *partition, bare bool) (latest map[string]id.Offset) 
 		}
 		require(o.Base <= next, errLost, "%s has no object for offset %d", what, next)
 		reached := p.read(next, c.bucket.served(o, next), func(r batch.Record) { latest[string(r.Key)] = r.Offset })
-		require(reached == o.Next || p.topic.policy == compacted, errLost, "%s: %s ends at offset %d, not %d", what, o.Key, reached, o.Next)
+		require(reached == p.overVoid(o.Next) || p.topic.policy == compacted, errLost, "%s: %s ends at offset %d, not %d", what, o.Key, reached, o.Next)
 		next = o.Next
 	}
 	require(next >= m.end && next <= m.high, errLost, "%s ends at offset %d, with %d uploaded and %d committed", what, next, m.end, m.high)

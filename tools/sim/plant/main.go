@@ -2,7 +2,7 @@
 // that no file changes, and requires that some seed catches the bug. It runs from the root of the module.
 //
 // A patch is a line that says what the bug is, and then hunks: "@@ FILE", the lines to find there, each after a "-", and
-// those to put in their place, each after a "+".
+// those to put in their place, each after a "+". One whose name begins with "tier-" is hunted in clusters with a cloud tier.
 package main
 
 import (
@@ -137,7 +137,11 @@ func (b bug) hunt(dir, sound string, seeds int) error {
 	if err != nil {
 		return err
 	}
-	out, err := exec.Command(binary, "--cluster", "--seeds", fmt.Sprint(seeds)).CombinedOutput()
+	mode := "--cluster"
+	if strings.HasPrefix(b.name, "tier-") {
+		mode = "--tier"
+	}
+	out, err := exec.Command(binary, mode, "--seeds", fmt.Sprint(seeds)).CombinedOutput()
 	if err == nil {
 		return fmt.Errorf("%d seeds did not catch it", seeds)
 	}
@@ -145,7 +149,7 @@ func (b bug) hunt(dir, sound string, seeds int) error {
 	if found == nil {
 		return fmt.Errorf("the simulator ended with no verdict: %w\n%s", err, out)
 	}
-	if err := exec.Command(sound, "--cluster", "--seeds", "1", "--seed", found[1]).Run(); err != nil {
+	if err := exec.Command(sound, mode, "--seeds", "1", "--seed", found[1]).Run(); err != nil {
 		return fmt.Errorf("seed %s fails without the bug too: %w", found[1], err)
 	}
 	fmt.Printf("%s\n  caught by seed %s: %.200s\n", b.what, found[1], found[2])
