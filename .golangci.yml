@@ -13,7 +13,7 @@ linters:
         bench:
           list-mode: lax
           files: ["${base-path}/bench/**.go", "!$test"]
-          allow: [millrace/bench, millrace/shard/broker$, millrace/shard/kafka$, millrace/shard$, millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/tiered$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/tiered/objstore$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
+          allow: [millrace/bench, millrace/tiered/objstore/objstoretest$, millrace/shard/broker$, millrace/shard/kafka$, millrace/shard$, millrace/shard/partition$, millrace/shard/group$, millrace/shard/controller$, millrace/shard/meta$, millrace/netio/peer$, millrace/tiered$, millrace/wal$, millrace/netio$, millrace/shard/config$, millrace/tiered/objstore$, millrace/raftlite$, millrace/wal/batch$, millrace/wal/disk$, millrace/shard/id$, millrace/shard/clock$, millrace/shard/mem$]
           deny: [{pkg: millrace/, desc: import only from lower rows}]
         restore:
           list-mode: lax

@@ -33,6 +33,7 @@ type Options struct {
 	Rounds     int
 	Round      time.Duration // the measured time of each
 	Warm       time.Duration // for Kafka's JIT
+	ColdBytes  int64         // the backlog that is evicted to the tier
 	Settings   []string      // "key=value", for both brokers
 	Binary     string        // of Millrace
 	Dir        string        // the brokers' data goes beneath it, and is removed afterwards
@@ -42,8 +43,8 @@ type Options struct {
 
 func (o Options) check() error {
 	for _, number := range o.Rows {
-		if number < 1 || number > len(rows) {
-			return fmt.Errorf("there is no row %d: choose from 1 to %d", number, len(rows))
+		if !slices.ContainsFunc(rows, func(r row) bool { return r.number == number }) {
+			return fmt.Errorf("there is no row %d: choose from 1 to 15 and 17 to 19", number)
 		}
 	}
 	switch {
@@ -51,6 +52,8 @@ func (o Options) check() error {
 		return fmt.Errorf("there is no broker %q: choose %s or %s", o.Only, kafkaName, millraceName)
 	case o.Rounds < 1 || o.Round <= 0:
 		return errors.New("rounds and seconds must be above 0")
+	case o.ColdBytes < minColdBytes:
+		return fmt.Errorf("the cold backlog must be %g GiB or more", float64(minColdBytes)/(1<<30))
 	case o.Warm < 0:
 		return errors.New("the warm-up must be 0 or longer")
 	}
@@ -90,8 +93,8 @@ func Run(ctx context.Context, o Options, out io.Writer) error {
 
 	for _, half := range []*results{kafka, millrace} {
 		todo := o.selected()
-		if half == kafka && o.ReuseKafka {
-			todo = slices.DeleteFunc(todo, func(r row) bool { return kafka.Rows[r.number] != nil })
+		if half == kafka {
+			todo = slices.DeleteFunc(todo, func(r row) bool { return r.millraceOnly() || o.ReuseKafka && kafka.Rows[r.number] != nil })
 		}
 		if o.runs(half.Broker) && len(todo) > 0 {
 			if err := runHalf(ctx, o, cores, half, todo); err != nil {

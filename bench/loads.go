@@ -169,7 +169,12 @@ func (s *session) measure(ctx context.Context, shape load.Shape, plan load.Plan)
 		}
 	}
 	var edges []machine.Sample
-	plan.AtEdge = func() { edges = append(edges, s.sample()) }
+	atEdge := plan.AtEdge
+	plan.AtEdge = func() {
+		if edges = append(edges, s.sample()); atEdge != nil {
+			atEdge()
+		}
+	}
 	plan.Threads = len(s.loadHalf)
 	var result *load.Result
 	spent, err := s.spend(func() (err error) {

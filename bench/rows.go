@@ -46,6 +46,9 @@ type line struct {
 	variant string   // Millrace's
 	against []string // Kafka's variants, of which the best counts
 	ownRow  int      // if set, the baseline is Millrace's own figure in that row
+
+	// alone, if set, gives the cells after the label of a line in which Kafka has no part.
+	alone func(*rowResult) []string
 }
 
 var rows = []row{
@@ -82,6 +85,9 @@ var rows = []row{
 		compare("memory of the largest node, MB", idleMemory, 5),
 		compare("elections", elections, 0),
 	}},
+	{17, "cold read", coldRead, throughput(2, 2)},
+	{18, "S3 replay", s3Replay, s3ReplayLines},
+	{19, "tier beside writes", tierBesideWrites, besideWritesLines},
 }
 
 func compare(label string, m metric, target float64, alsoAgainst ...string) line {

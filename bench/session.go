@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"millrace/bench/bucket"
 	"millrace/bench/launch"
 	"millrace/bench/load"
 	"millrace/bench/machine"
@@ -45,6 +46,7 @@ type session struct {
 
 	nodes   launch.Cluster
 	backlog *load.Topic
+	bucket  *bucket.Bucket // nil unless the row has an S3 server
 	topics  int
 	fio     fioSamples
 
@@ -105,7 +107,13 @@ func (s *session) limited() bool { return s.cgroups[0] != nil }
 // broker is the only node of a row that has no cluster.
 func (s *session) broker() *launch.Broker { return s.nodes[0] }
 
-func (s *session) sample() machine.Sample { return machine.Take(s.nodes.Pids()...) }
+func (s *session) sample() machine.Sample {
+	sample := machine.Take(s.nodes.Pids()...)
+	if s.bucket != nil {
+		return sample.WithLoad(s.bucket.Pid())
+	}
+	return sample
+}
 
 func (s *session) isKafka() bool { return s.program.Name() == kafkaName }
 
@@ -122,7 +130,7 @@ func (s *session) rounds(variant string, measure func() (round, error)) error {
 		}
 		s.result.Variants[variant] = append(s.result.Variants[variant], figures)
 		var shown []string
-		for _, m := range shownInProgress {
+		for _, m := range slices.Concat(shownInProgress, tierMetrics) {
 			if value, ok := figures[m]; ok {
 				shown = append(shown, m.format(value)+" "+string(m))
 			}

@@ -108,6 +108,9 @@ func (l line) cells(number int, kafka, millrace *results) []string {
 	if l.metric == elections {
 		return l.electionCells(kafka.Rows[number], millrace.Rows[number])
 	}
+	if l.alone != nil {
+		return append([]string{l.label}, l.alone(millrace.Rows[number])...)
+	}
 	theirs, ours := l.baseline(kafka.Rows[number], millrace), millrace.Rows[number].figure(l.variant, l.metric)
 	var ratio, target, met string
 	if l.target > 0 {
@@ -115,14 +118,16 @@ func (l line) cells(number int, kafka, millrace *results) []string {
 	}
 	if theirs.median > 0 && ours.median > 0 {
 		times := l.metric.advantage(ours, theirs)
-		// Rounded down, so that a miss never prints as its target.
-		ratio = fmt.Sprintf("%.2fx", math.Floor(times*100+1e-9)/100)
+		ratio = ratioCell(times)
 		if l.target > 0 {
 			met = l.verdict(times, kafka.Rows[number], millrace.Rows[number])
 		}
 	}
 	return []string{l.label, theirs.String(), ours.String(), ratio, target, met}
 }
+
+// ratioCell rounds down, so that a miss never prints as its target.
+func ratioCell(times float64) string { return fmt.Sprintf("%.2fx", math.Floor(times*100+1e-9)/100) }
 
 func (s spread) String() string {
 	switch s.samples {

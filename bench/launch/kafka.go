@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -41,7 +42,9 @@ func FetchKafka(ctx context.Context) (*Kafka, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Kafka{Java: java, JavaVersion: version, Libs: filepath.Join(cache, "millrace", "kafka-"+KafkaVersion)}
+	// A change to the list of jars gets a new folder.
+	folder := fmt.Sprintf("kafka-%s-%08x", KafkaVersion, crc32.ChecksumIEEE(pom))
+	k := &Kafka{Java: java, JavaVersion: version, Libs: filepath.Join(cache, "millrace", folder)}
 	if _, err := os.Stat(k.Libs); err == nil {
 		return k, nil
 	}

@@ -155,21 +155,26 @@ type namedFetch struct{ *kmsg.FetchRequest }
 func (namedFetch) MaxVersion() int16 { return fetchVersion }
 
 func (t *Topic) readBack(ctx context.Context, node, partition int32, offset id.Offset) error {
-	request := kmsg.NewPtrFetchRequest()
-	request.MaxBytes = int32(len(t.template.batch))
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: t.Name, Partitions: []kmsg.FetchRequestTopicPartition{fetchFrom(partition, offset)}}}
-	response, err := t.client.Broker(int(node)).Request(ctx, namedFetch{request})
+	batches, err := t.fetch(ctx, node, partition, offset, int32(len(t.template.batch)), 0)
 	if err != nil {
 		return err
 	}
+	return t.template.check(batches)
+}
+
+func (t *Topic) fetch(ctx context.Context, node, partition int32, offset id.Offset, maxBytes, waitMillis int32) ([]byte, error) {
+	request := kmsg.NewPtrFetchRequest()
+	request.MinBytes, request.MaxBytes, request.MaxWaitMillis = 1, maxBytes, waitMillis
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: t.Name, Partitions: []kmsg.FetchRequestTopicPartition{fetchFrom(partition, offset)}}}
+	response, err := t.client.Broker(int(node)).Request(ctx, namedFetch{request})
+	if err != nil {
+		return nil, err
+	}
 	topics := response.(*kmsg.FetchResponse).Topics
 	if len(topics) != 1 || len(topics[0].Partitions) != 1 {
-		return errors.New("the answer does not name the partition")
+		return nil, errors.New("the answer does not name the partition")
 	}
-	if err := kerr.ErrorForCode(topics[0].Partitions[0].ErrorCode); err != nil {
-		return err
-	}
-	return t.template.check(topics[0].Partitions[0].RecordBatches)
+	return topics[0].Partitions[0].RecordBatches, kerr.ErrorForCode(topics[0].Partitions[0].ErrorCode)
 }
 
 // retry rides out the errors of a topic or broker that is still starting. The pause grows with the wait, so that

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"millrace/bench"
+	"millrace/bench/bucket"
 )
 
 func main() {
@@ -24,7 +25,7 @@ func main() {
 
 func newCommand() *cobra.Command {
 	var o bench.Options
-	var seconds float64
+	var seconds, coldGiB float64
 	cmd := &cobra.Command{
 		Use:   "bench",
 		Short: "Run Apache Kafka and Millrace in turn under the same loads, and print a table",
@@ -35,9 +36,17 @@ func newCommand() *cobra.Command {
 		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			o.Round, o.Progress = time.Duration(seconds*float64(time.Second)), cmd.ErrOrStderr()
+			o.ColdBytes = int64(coldGiB * (1 << 30))
 			return bench.Run(cmd.Context(), o, cmd.OutOrStdout())
 		},
 	}
+	cmd.CompletionOptions.DisableDefaultCmd = true
+	cmd.AddCommand(&cobra.Command{
+		Use: bucket.Command + " MODE", Hidden: true, Args: cobra.ExactArgs(1), SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return bucket.Serve(bucket.Mode(args[0]), cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	})
 	flags := cmd.Flags()
 	flags.IntSliceVar(&o.Rows, "rows", nil, "rows to run, such as 1,3 (default all)")
 	flags.StringVar(&o.Only, "only", "", "run only kafka or millrace; the table takes the other's last figures")
@@ -46,6 +55,7 @@ func newCommand() *cobra.Command {
 	flags.IntVar(&o.Rounds, "rounds", 3, "rounds of each row")
 	flags.Float64Var(&seconds, "seconds", 5, "measured seconds of a round")
 	flags.DurationVar(&o.Warm, "warm", 30*time.Second, "how long to warm Kafka's JIT; row 13 takes up to six times as long, until it is idle")
+	flags.Float64Var(&coldGiB, "cold-gib", 8, "GiB of the backlog that row 17 evicts; row 18 takes a quarter, and holds it in memory")
 	flags.StringArrayVar(&o.Settings, "set", nil, "key=value for the server.properties of both brokers; may be repeated")
 	flags.StringVar(&o.Binary, "millrace", "bin/millrace", "the binary to run")
 	flags.StringVar(&o.Dir, "dir", ".cache/bench", "folder on the disk to measure; needs 40 GB free")
