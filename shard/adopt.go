@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"sort"
-	"slices"
 
 	"millrace/shard/config"
 	"millrace/shard/id"

@@ -175,7 +175,7 @@ func (r *Replica) roll() wal.Roll {
 	bytes := c.SegmentBytes
 	if c.Remote && c.LocalRetentionBytes >= 0 {
 		// Only whole segments are evicted, so several must fit in the limit.
-		bytes = min(bytes, max(c.LocalRetentionBytes/retentionParts, minPressedSegment))
+		bytes = min(bytes, max(c.LocalRetentionBytes/retentionParts, minEarlySegment))
 	}
 	return wal.Roll{Bytes: bytes, Ms: c.SegmentMs - int64(r.jitter*float64(min(c.SegmentJitterMs, c.SegmentMs)))}
 }

@@ -32,12 +32,14 @@ func (w *waker) Wake() { (*Replica)(w).changed() }
 
 // read reads from whichever tier has the offset. It never makes the reader wait for the bucket.
 func (r *Replica) read(reader *wal.Reader, want wal.Range) wal.Result {
-	if local := r.local(); want.From < local {
+	if local := r.local(); want.From < local && len(r.state.Tier.Objects) > 0 {
 		if r.shard.Tier == nil {
 			return wal.Result{Err: errNoTier}
 		}
-		result := r.shard.Tier.Cache.Read(reader, r.log.Partition(), r.state.Tier.Objects, want, (*waker)(r))
-		if result.Cold || result.Bytes > 0 || result.Err != nil || result.Next <= want.From {
+		objects, cold := r.state.Tier.Objects, want
+		cold.Limit = min(want.Limit, local)
+		result := r.shard.Tier.Cache.Read(reader, r.log.Partition(), objects, cold, (*waker)(r))
+		if result.Cold || result.Bytes > 0 || result.Err != nil || result.Next <= want.From && want.From < objects[len(objects)-1].Next {
 			return result
 		}
 		if want.From = max(result.Next, local); want.From >= want.Limit {

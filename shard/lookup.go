@@ -52,7 +52,11 @@ func (r *Replica) EndOfEpoch(epoch id.Term) (id.Term, id.Offset) {
 
 // MaxTimestamp implements Partition.
 func (r *Replica) MaxTimestamp() int64 {
-	latest := r.log.MaxTimestamp()
+	from := id.Offset(0)
+	if r.state.RemoteBelow() > r.log.First() {
+		from = r.state.Tier.End // the disk still has records that the bucket has compacted away
+	}
+	latest := r.log.MaxTimestamp(from)
 	for i := range r.state.Tier.Objects {
 		latest = max(latest, r.state.Tier.Objects[i].MaxTimestamp)
 	}

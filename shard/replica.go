@@ -57,6 +57,9 @@ const (
 	errandQueue
 	claimQueue
 	cloudQueue
+	uploadQueue
+	choreQueue
+	rewriteQueue
 )
 
 func (r *Replica) enqueue(q queues, list *[]*Replica) {
@@ -151,7 +154,7 @@ func (r *Replica) apply() {
 	if r.state.Changes() != changes {
 		r.tierChanged()
 	}
-	if c := r.cloud; c != nil && !c.uploading && !r.internal && c.urgent() && c.uploads() && c.failures == 0 {
+	if c := r.cloud; c != nil && !c.uploading && r.queued&uploadQueue == 0 && !r.internal && c.urgent() && c.uploads() && c.failures == 0 {
 		c.soon()
 	}
 	// Other commits are stored with the next record. Without these, a restart that finds no leader would have old metadata,
@@ -165,7 +168,7 @@ func (r *Replica) apply() {
 // tidy deletes what lies below the start, and keeps what compaction has changed from being sent as entries.
 func (r *Replica) tidy() {
 	if r.raft.Whole() {
-		r.log.Trim(r.state.Start())
+		r.log.Trim(min(r.state.Start(), r.high))
 		r.state.Outline.FoldBelow(max(r.log.Cleaned(), r.log.First()))
 	}
 }
@@ -217,7 +220,7 @@ func (r *Replica) resign() {
 func (r *Replica) drop(done func()) {
 	r.dropped, r.led, r.cloud = true, id.NoTerm, nil
 	delete(r.shard.replicas, r.log.Partition())
-	if t := r.shard.Tier; t != nil {
+	if t := r.shard.Tier; t != nil && r.state.Tier.End > 0 {
 		t.Cache.Forget(r.log.Partition())
 	}
 	r.log.Drop(func() {

@@ -3,15 +3,19 @@ package shard
 import (
 	"errors"
 	"math"
+	"sort"
 	"time"
 
 	"millrace/shard/id"
 	"millrace/tiered"
+	"millrace/tiered/objstore"
 )
 
 const (
 	// calmTime is how long producers must have had no wait before a merge goes on.
 	calmTime    = 2 * time.Second
+	maxPause    = 10 * time.Second
+	faultWait   = time.Hour
 	maxPlanWait = time.Minute
 	// retentionParts keeps an object to a small part of its topic's retention, as it expires only whole.
 	retentionParts = 4
@@ -26,7 +30,7 @@ var errMergeDiffers = errors.New("the local log does not match the objects that 
 // startRewrite begins a compaction or a merge of the partition's objects, if one is due. A shard runs one at a time.
 func (c *cloud) startRewrite() {
 	s, t, settings := c.shard, &c.state.Tier, &c.shard.Config.Tier
-	if s.tierWork.rewriting || s.now.Before(c.planAt) || len(t.Objects) == 0 || t.End < t.Since {
+	if c.rewriting || s.now.Before(c.planAt) || len(t.Objects) == 0 || t.End < t.Since || !s.tierWork.rewrites.has(c) {
 		return
 	}
 	c.planAt = s.now.Add(min(settings.MergeMinAge, maxPlanWait))
@@ -39,15 +43,17 @@ func (c *cloud) startRewrite() {
 		rw.work = tiered.NewCompaction(options, *t, rules, s.Memory.Heap/keyMemory, settings.MergeMinAge.Milliseconds())
 	}
 	if rw.work == nil && settings.MergePercent > 0 {
-		inputs := tiered.PlanMerge(t, tiered.MergeRules{Now: options.Now, MinAgeMs: settings.MergeMinAge.Milliseconds(),
+		readable := *t
+		readable.Objects = t.Objects[sort.Search(len(t.Objects), func(i int) bool { return t.Objects[i].Base >= c.mergeFrom }):]
+		inputs := tiered.PlanMerge(&readable, tiered.MergeRules{Now: options.Now, MinAgeMs: settings.MergeMinAge.Milliseconds(),
 			TargetBytes: options.TargetBytes, MaxSpanMs: c.retained(c.config.RetentionMs), LastRead: s.Tier.Cache.LastRead})
 		if inputs == nil || rw.paused() || rw.mergeLocally(inputs) {
 			return
 		}
-		rw.work = tiered.NewMerge(options, inputs)
+		rw.work, rw.upTo = tiered.NewMerge(options, inputs), inputs[len(inputs)-1].Next
 	}
-	if rw.work != nil {
-		s.tierWork.rewriting = true
+	if rw.work != nil && !rw.paused() {
+		rw.claim()
 		rw.step()
 	}
 }
@@ -65,8 +71,10 @@ type rewrite struct {
 	*cloud
 	work    tiered.Job
 	overdue bool
-	made    []string // the keys that the last step drew. A worker appends to it
-	open    []string // those that no change has named yet
+	upTo    id.Offset     // of a merge's inputs
+	waited  time.Duration // since its last step
+	made    []string      // the keys that the last step drew. A worker appends to it
+	open    []string      // those that no change has named yet
 }
 
 func (rw *rewrite) options() tiered.JobOptions {
@@ -86,14 +94,33 @@ func (rw *rewrite) paused() bool {
 	return !rw.overdue && rw.shard.now.Sub(rw.shard.tierWork.pressedAt) < calmTime
 }
 
+// hold keeps a paused rewrite waiting. After a while it gives up, as it has memory that uploads need, and the shard's slot.
+func (rw *rewrite) hold(resume func(), giveUp func(error)) bool {
+	switch {
+	case !rw.paused():
+		rw.waited = 0
+		return false
+	case rw.waited >= maxPause:
+		giveUp(errGivenUp)
+	default:
+		rw.waited += calmTime / 2
+		rw.shard.after(calmTime/2, resume)
+	}
+	return true
+}
+
+func (rw *rewrite) claim() {
+	rw.rewriting = true
+	rw.shard.tierWork.rewrites.free--
+}
+
 func (rw *rewrite) step() {
 	s := rw.shard
 	switch {
 	case rw.cloud.cloud != rw.cloud || s.stopping:
-		rw.end(errDeposed)
+		rw.end(errGivenUp)
 		return
-	case rw.paused():
-		s.after(calmTime/2, rw.step)
+	case rw.hold(rw.step, rw.end):
 		return
 	}
 	var bytes int64
@@ -129,7 +156,7 @@ func (rw *rewrite) apply(change *tiered.Change, done func(error)) {
 	misfits := rw.state.Misfits()
 	rw.commit(change, func(err error) {
 		if err == nil && rw.state.Misfits() != misfits {
-			err = errDeposed
+			err = errGivenUp
 		}
 		done(err)
 	})
@@ -149,15 +176,16 @@ func (rw *rewrite) end(cause error) {
 
 func (rw *rewrite) finished(err error) {
 	s := rw.shard
-	if s.tierWork.rewriting = false; err == nil {
+	s.tierWork.rewrites.release(s)
+	switch rw.rewriting = false; {
+	case err == nil:
 		rw.planAt = time.Time{}
-	}
-	// The other partitions go first.
-	for _, log := range s.Store.Logs() {
-		if r := s.replicas[log.Partition()]; r.cloud != nil && r != rw.Replica && len(r.state.Tier.Objects) > 0 && !s.now.Before(r.cloud.planAt) {
-			r.cloud.soon()
-			break
-		}
+	case !errors.Is(err, tiered.ErrCorrupt) && !errors.Is(err, objstore.ErrNotFound):
+	case rw.upTo > 0:
+		rw.mergeFrom = rw.upTo
+	default:
+		// A compaction cannot go round an object, and trying costs all that lie before it.
+		rw.planAt = s.now.Add(faultWait)
 	}
 	rw.outcome("a merge", err)
 }
@@ -169,8 +197,8 @@ func (rw *rewrite) mergeLocally(inputs []tiered.Object) bool {
 	if !whole || rw.noLocalMerge || rw.config.Compact || first < max(rw.local(), rw.log.Cleaned()) {
 		return false
 	}
-	s.tierWork.rewriting = true
-	u := &upload{from: first, limit: inputs[len(inputs)-1].Next, room: math.MaxInt64, limiter: s.Tier.Merges, paused: rw.paused}
+	rw.claim()
+	u := &upload{from: first, limit: inputs[len(inputs)-1].Next, room: math.MaxInt64, limiter: s.Tier.Merges, hold: rw.hold}
 	rw.begin(u, func(o tiered.Object, err error) {
 		change := &tiered.Change{}
 		o.Created = 0
@@ -180,7 +208,7 @@ func (rw *rewrite) mergeLocally(inputs []tiered.Object) bool {
 		if err == nil && o.Sum != sum {
 			rw.noLocalMerge, err = true, errMergeDiffers
 		} else if errors.Is(err, errChanged) {
-			err = errDeposed // it was evicted, and the next try reads the bucket
+			err = errGivenUp // it was evicted, and the next try reads the bucket
 		}
 		change.Add = []tiered.Object{o}
 		rw.commitObject(change, u.key, err, rw.finished)

@@ -3,6 +3,7 @@ package shard
 import (
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -12,20 +13,22 @@ import (
 	"millrace/shard/partition"
 	"millrace/tiered"
 	"millrace/tiered/objstore"
+	"millrace/wal"
 )
 
 const (
 	// maxCloudJobs is how many uploads, and how many of the small jobs around them, a shard runs at a time.
 	maxCloudJobs = 8
-	// minPressedSegment is the least that is sealed early so that it can be evicted.
-	minPressedSegment = 1 << 20
-	minTierTick       = 10 * time.Millisecond
+	// A segment is sealed early, so that it can be evicted, at pressedSegment as the disk fills, and never below minEarlySegment.
+	minEarlySegment = 1 << 20
+	pressedSegment  = 16 << 20
+	minTierTick     = 10 * time.Millisecond
 	// A partition whose store fails tries again after firstRetry, and after twice as long each time up to lastRetry.
 	firstRetry = 250 * time.Millisecond
 	lastRetry  = 8 * time.Second
 )
 
-var errDeposed = errors.New("the replica no longer leads")
+var errGivenUp = errors.New("the job was given up, or its leader deposed")
 
 // Tier is what a shard takes from outside for the cloud tier. All but the cache is the node's.
 type Tier struct {
@@ -37,12 +40,38 @@ type Tier struct {
 
 // tierWork is the tier's jobs on one shard.
 type tierWork struct {
-	timer           clock.Timer
-	uploads, chores int
-	rewriting       bool
-	due             []*Replica // leaders with work to start
-	pressedAt       time.Time  // when producers last had to wait for the disk or the store
-	complained      time.Time
+	timer clock.Timer
+	due   []*Replica // leaders that should look for work
+	// A merge or a compaction is a rewrite.
+	uploads, chores, rewrites slots
+	pressedAt                 time.Time // when producers last had to wait for the disk or the store
+	complained                time.Time
+}
+
+// slots bounds the jobs of one kind. The leaders that find none free take their turns in order.
+type slots struct {
+	free    int
+	queue   queues
+	waiting []*Replica
+}
+
+// has reports whether a slot is free, and otherwise has the leader look again when one is.
+func (sl *slots) has(c *cloud) bool {
+	if sl.free == 0 {
+		c.enqueue(sl.queue, &sl.waiting)
+	}
+	return sl.free > 0
+}
+
+func (sl *slots) release(s *Shard) {
+	sl.free++
+	s.Send(s, func() {
+		for len(sl.waiting) > 0 && sl.free > 0 {
+			r := sl.waiting[0]
+			sl.waiting, r.queued = sl.waiting[1:], r.queued&^sl.queue
+			r.tendCloud()
+		}
+	})
 }
 
 // cloud is a leader's dealings with the bucket. It lasts one term, as a key may be committed only in the term that it names.
@@ -57,8 +86,10 @@ type cloud struct {
 	waiting      int64     // bytes appended since the last upload began
 	waitingSince time.Time // zero if nothing waits
 	compactions  int32     // of the local log, when this term's first upload began; -1 before that
+	rewriting    bool
 	planAt       time.Time
 	noLocalMerge bool
+	mergeFrom    id.Offset // the objects below it have one that cannot be read
 	upkeep
 
 	failures int
@@ -71,18 +102,22 @@ func (s *Shard) startTier() {
 		return
 	}
 	s.Tier.Cache.Start(tiered.CacheHost{Arena: s.Store.Arena(), Cloud: s.runner(s.Workers.Cloud), Disk: s.runner(s.Workers.Disk), Now: s.Now})
+	w := &s.tierWork
+	w.uploads, w.chores, w.rewrites = slots{free: maxCloudJobs, queue: uploadQueue}, slots{free: maxCloudJobs, queue: choreQueue}, slots{free: 1, queue: rewriteQueue}
 	interval := max(min(s.Config.Tier.UploadInterval/2, tickInterval), minTierTick)
 	s.every(&s.tierWork.timer, interval, interval, func() {
 		if len(s.stalled) > 0 || s.Store.Congested() {
 			s.tierWork.pressedAt = s.now
 		}
-		for _, log := range s.Store.Logs() {
-			r := s.replicas[log.Partition()]
-			if r.evict(); r.cloud != nil {
-				r.enqueue(cloudQueue, &s.tierWork.due)
-			}
+		logs := s.Store.Logs()
+		if slices.ContainsFunc(logs, (*wal.Log).Pressed) {
+			s.Tier.Cache.Shrink()
 		}
-		s.tendClouds()
+		for _, log := range logs {
+			r := s.replicas[log.Partition()]
+			r.evict()
+			r.tendCloud()
+		}
 	})
 }
 
@@ -97,10 +132,13 @@ func (s *Shard) TierStats() (objstore.Counts, tiered.CacheStats, bool) {
 // tiered reports whether the bucket has, or is to get, the partition's older records.
 func (r *Replica) tiered() bool { return r.config.Remote || len(r.state.Tier.Objects) > 0 }
 
+// inBucket reports whether the partition may have anything there, if only garbage.
+func (r *Replica) inBucket() bool { return r.config.Remote || r.state.Tier.End > 0 }
+
 // joinCloud gives a leader its cloud, once it has a use for one.
 func (r *Replica) joinCloud() {
 	s := r.shard
-	if r.cloud != nil || s.Tier == nil || r.config == controlConfig || !r.internal && !r.tiered() && r.config.Restore == "" {
+	if r.cloud != nil || s.Tier == nil || r.config == controlConfig || !r.internal && !r.inBucket() && r.config.Restore == "" {
 		return
 	}
 	r.cloud = &cloud{Replica: r, term: r.led, inFlight: map[string]bool{}, compactions: -1, waiting: r.log.BytesFrom(r.state.Tier.End)}
@@ -112,26 +150,23 @@ func (r *Replica) joinCloud() {
 func (c *cloud) soon() {
 	if s := c.shard; c.queued&cloudQueue == 0 {
 		c.enqueue(cloudQueue, &s.tierWork.due)
-		s.Send(s, s.tendClouds)
+		s.Send(s, func() { serveQueue(cloudQueue, &s.tierWork.due, (*Replica).tendCloud) })
 	}
 }
 
-// tendClouds starts the jobs that are due. A leader that finds no upload free keeps its place in the queue.
-func (s *Shard) tendClouds() {
-	serveQueue(cloudQueue, &s.tierWork.due, func(r *Replica) {
-		c := r.cloud
-		switch {
-		case c == nil || !c.leads() || s.now.Before(c.retryAt) || !s.meta.Current:
-		case r.internal:
-			c.publishGroups()
-		case r.withheld() || r.config.Restore != "":
-			c.adopt()
-		default:
-			c.startUpload()
-			c.startUpkeep()
-			c.startRewrite()
-		}
-	})
+// tendCloud starts a leader's jobs that are due.
+func (r *Replica) tendCloud() {
+	switch s, c := r.shard, r.cloud; {
+	case c == nil || !c.leads() || s.now.Before(c.retryAt) || !s.meta.Current:
+	case r.internal:
+		c.publishGroups()
+	case r.withheld() || r.config.Restore != "":
+		c.adopt()
+	default:
+		c.startUpload()
+		c.startUpkeep()
+		c.startRewrite()
+	}
 }
 
 // leads reports whether the term lasts, and the leader may append.
@@ -170,7 +205,7 @@ func (c *cloud) outcome(what string, err error) {
 	case err == nil:
 		c.failures, c.err = 0, nil
 		c.soon()
-	case errors.Is(err, errDeposed) || s.stopping:
+	case errors.Is(err, errGivenUp) || s.stopping:
 	default:
 		c.failures, c.err = c.failures+1, err
 		wait := min(firstRetry<<min(c.failures-1, 8), lastRetry)
@@ -186,17 +221,17 @@ func (s *Shard) tierFailed(what string, err error) {
 	}
 }
 
-// commit appends a change to the manifest. done gets errDeposed if its outcome is unknown, and then nothing may be deleted.
+// commit appends a change to the manifest. done gets errGivenUp if its outcome is unknown, and then nothing may be deleted.
 func (c *cloud) commit(change *tiered.Change, done func(error)) {
 	s := c.shard
 	if !c.leads() {
-		done(errDeposed)
+		done(errGivenUp)
 		return
 	}
 	c.appendControl(partition.TierChange(c.term, change), func(code int16) {
 		s.Send(s, func() {
 			if code != 0 {
-				done(errDeposed)
+				done(errGivenUp)
 			} else {
 				done(nil)
 			}
@@ -241,9 +276,13 @@ func (r *Replica) evict() {
 		return
 	}
 	c, limit := r.config, r.state.Evictable()
-	if r.log.Pressed() {
-		r.shard.Tier.Cache.Shrink()
-		r.log.Seal(minPressedSegment)
+	// Only a sealed segment can go. Each costs an upload, so none is made while another is left.
+	switch {
+	case r.log.First() < r.log.Unsealed():
+	case r.log.Full():
+		r.log.Seal(minEarlySegment)
+	case r.log.Pressed():
+		r.log.Seal(pressedSegment)
 	}
 	if limit <= r.log.First() {
 		return
@@ -259,6 +298,6 @@ func (r *Replica) evict() {
 	case r.log.Pressed() && (maxBytes < 0 || maxBytes > r.log.Size()/2):
 		maxBytes = r.log.Size() / 2
 	}
-	r.log.Trim(max(r.log.Expired(c.LocalRetentionMs, maxBytes, limit), r.state.RemoteBelow()))
+	r.log.Trim(max(r.log.Expired(c.LocalRetentionMs, maxBytes, limit), min(r.state.RemoteBelow(), r.high)))
 	r.tidy()
 }

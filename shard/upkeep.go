@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -73,17 +74,20 @@ func (c *cloud) startUpkeep() {
 	s := c.shard
 	// The first partition speaks for the topic. Any other that has never had a record costs no request.
 	first := c.log.Partition().Number == 0
-	if c.busy || s.tierWork.chores >= maxCloudJobs || !first && c.high == 0 {
+	if c.busy || !first && c.high == 0 {
 		return
 	}
 	sweep := !s.now.Before(c.sweepAt)
+	publish := c.published < c.version || c.publishedStart != c.state.Start() || sweep && c.manifestKey == "" ||
+		first && !reflect.DeepEqual(c.described, c.description())
+	remove := len(c.garbage) > 0 && !s.now.Before(c.garbage[0].after)
 	switch {
-	case c.published < c.version || c.publishedStart != c.state.Start() || sweep && c.manifestKey == "" ||
-		first && !reflect.DeepEqual(c.described, c.description()):
+	case !publish && !remove && !sweep || !s.tierWork.chores.has(c):
+	case publish:
 		c.publish()
-	case len(c.garbage) > 0 && !s.now.Before(c.garbage[0].after):
+	case remove:
 		c.deleteGarbage()
-	case sweep:
+	default:
 		c.sweep()
 	}
 }
@@ -92,10 +96,10 @@ func (c *cloud) startUpkeep() {
 func (c *cloud) chore(what string, work func(objstore.Store) error, done func()) {
 	s := c.shard
 	c.busy = true
-	s.tierWork.chores++
+	s.tierWork.chores.free--
 	c.job(func() error { return work(s.Tier.Bucket) }, func(err error) {
 		c.busy = false
-		s.tierWork.chores--
+		s.tierWork.chores.release(s)
 		if c.outcome(what, err); err == nil && c.cloud == c {
 			done()
 		}
@@ -143,12 +147,18 @@ func (c *cloud) namedKeys() map[string]bool {
 // sweep finds what crashes and failovers left. A key of an earlier term that is not committed by now never will be, and a
 // key of a later one is another leader's.
 func (c *cloud) sweep() {
-	folder := c.place().Folder()
+	place, adopted := c.place(), c.state.Tier.Adopted
 	var entries []objstore.Entry
 	var pending []objstore.Pending
 	c.chore("listing a partition's objects", func(bucket objstore.Store) (err error) {
-		if entries, err = bucket.List(folder); err == nil {
-			pending, err = bucket.Unfinished(folder)
+		folders := []string{place.Folder()}
+		if adopted {
+			folders, err = tiered.Folders(bucket, place)
+		}
+		for i := 0; i < len(folders) && err == nil; i++ {
+			listed, listErr := bucket.List(folders[i])
+			unfinished, uploadsErr := bucket.Unfinished(folders[i])
+			entries, pending, err = append(entries, listed...), append(pending, unfinished...), cmp.Or(listErr, uploadsErr)
 		}
 		return err
 	}, func() {
@@ -175,7 +185,7 @@ func (c *cloud) sweep() {
 // publishGroups stores a snapshot of the offsets that a partition of the offsets topic holds, if they have changed.
 func (c *cloud) publishGroups() {
 	s := c.shard
-	if c.coordinator == nil || !c.coordinator.loaded || c.busy || c.high == c.groupsHigh || s.now.Before(c.groupsAt) || s.tierWork.chores >= maxCloudJobs {
+	if c.coordinator == nil || !c.coordinator.loaded || c.busy || c.high == c.groupsHigh || s.now.Before(c.groupsAt) || !s.tierWork.chores.has(c) {
 		return
 	}
 	var offsets []tiered.GroupOffset

@@ -51,9 +51,10 @@ func (c *cloud) startUpload() {
 	if !c.urgent() && s.now.Sub(c.waitingSince) < s.Config.Tier.UploadInterval*9/10 {
 		return
 	}
-	if s.tierWork.uploads >= maxCloudJobs {
-		s.tierWork.pressedAt = s.now
-		c.enqueue(cloudQueue, &s.tierWork.due)
+	if !s.tierWork.uploads.has(c) {
+		if c.urgent() {
+			s.tierWork.pressedAt = s.now
+		}
 		return
 	}
 	if t.End < t.Since && len(t.Objects) > 0 && c.compactions != c.log.Compactions() {
@@ -72,11 +73,10 @@ func (c *cloud) upload(from id.Offset) {
 	}
 	waiting, began := c.waiting, s.now
 	c.uploading, c.waiting, c.compactions = true, 0, c.log.Compactions()
-	s.tierWork.uploads++
+	s.tierWork.uploads.free--
 	u := &upload{from: from, limit: c.high, room: max(maxUploadFactor*s.Config.Tier.UploadBytes, minUploadCap), limiter: s.Tier.Uploads}
 	c.begin(u, func(o tiered.Object, err error) {
-		s.tierWork.uploads--
-		s.Send(s, s.tendClouds)
+		s.tierWork.uploads.release(s)
 		change.Add = []tiered.Object{o}
 		c.commitObject(change, u.key, err, func(err error) {
 			switch {
@@ -117,7 +117,7 @@ type upload struct {
 	from, limit id.Offset
 	room        int64 // it ends early once it has written this much
 	limiter     *rate.Limiter
-	paused      func() bool // nil for never
+	hold        func(resume func(), giveUp func(error)) bool // a merge's
 
 	cloud       *cloud
 	key         string
@@ -143,7 +143,7 @@ func (u *upload) step() {
 	c := u.cloud
 	switch {
 	case c.cloud != c || c.shard.stopping:
-		u.fail(errDeposed)
+		u.fail(errGivenUp)
 	case u.from >= u.limit || u.room <= 0:
 		var o tiered.Object
 		c.job(func() (err error) {
@@ -154,8 +154,7 @@ func (u *upload) step() {
 		}, func(err error) { u.done(o, err) })
 	case u.from < c.log.First() || u.compactions != c.log.Compactions():
 		u.fail(errChanged)
-	case u.paused != nil && u.paused():
-		c.shard.after(calmTime/2, u.step)
+	case u.hold != nil && u.hold(u.step, u.fail):
 	default:
 		u.copyPiece()
 	}

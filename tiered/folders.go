@@ -90,6 +90,25 @@ func lineage(store objstore.Store, place Place) ([]Place, error) {
 	return places, nil
 }
 
+// owned is lineage once a leader has written to the place. Until then its restore has not finished, and the source may be
+// the only copy.
+func owned(store objstore.Store, place Place) ([]Place, error) {
+	entries, err := store.List(place.Folder())
+	if err != nil || !slices.ContainsFunc(entries, func(e objstore.Entry) bool { return byLeader(e.Key) }) {
+		return []Place{place}, err
+	}
+	return lineage(store, place)
+}
+
+// Folders returns a place's own folder, and those that it inherits.
+func Folders(store objstore.Store, place Place) (folders []string, err error) {
+	places, err := lineage(store, place)
+	for _, p := range places {
+		folders = append(folders, p.Folder())
+	}
+	return folders, err
+}
+
 // Purge deletes a topic's folder, what it inherits, and their unfinished uploads. A marker goes after what it names, so
 // a purge that fails can be run again.
 func Purge(store objstore.Store, cluster, topic id.UUID) error {
@@ -98,7 +117,7 @@ func Purge(store objstore.Store, cluster, topic id.UUID) error {
 		return err
 	}
 	for _, number := range partitionNumbers(heirs) {
-		places, err := lineage(store, Place{cluster, id.Partition{Topic: topic, Number: number}})
+		places, err := owned(store, Place{cluster, id.Partition{Topic: topic, Number: number}})
 		if err != nil {
 			return err
 		}

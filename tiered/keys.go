@@ -70,3 +70,9 @@ func TermOf(key string) (id.Term, bool) {
 	s, ok := stampOf(key)
 	return s.term, ok
 }
+
+// byLeader reports whether a key is a manifest that a leader published. That of a restore has the serial 0.
+func byLeader(key string) bool {
+	s, ok := stampOf(key)
+	return ok && s.serial > 0 && path.Ext(key) == manifestSuffix
+}

@@ -61,10 +61,6 @@ func (w *Writer) account(b batch.Batch) {
 	if o.Data == 0 {
 		o.FirstAge, o.LastAge, w.first = age, age, b.NextOffset()
 	}
-	if b.BaseOffset() < o.Base && o.Base < b.NextOffset() {
-		// Only the log's start falls within a batch.
-		x.Start = o.Base
-	}
 	if o.Data == 0 || o.Data/markBytes > x.Marks[len(x.Marks)-1].At/markBytes {
 		x.Marks = append(x.Marks, Mark{o.Data, b.BaseOffset(), o.MaxTimestamp})
 	}

@@ -19,10 +19,7 @@ const (
 	asidePrefix = "aside@"
 )
 
-var (
-	errSettingAside = errors.New("an earlier start had begun to set the contents aside")
-	errEmptied      = errors.New("one that is listed is empty")
-)
+var errSettingAside = errors.New("an earlier start had begun to set the contents aside")
 
 // directory is a log directory. Its manifest is nil until the node has claimed it.
 type directory struct {
@@ -123,17 +120,17 @@ func (n *Node) directory(name id.UUID) *directory {
 
 // checkComplete fails if a manifest names a directory that is not there.
 func (n *Node) checkComplete() error {
-	cause := errors.New("it is missing from log.dirs")
+	cause := "it is missing from log.dirs"
 	var named []id.UUID
 	for _, d := range n.dirs {
 		if d.manifest == nil {
-			cause = errEmptied
+			cause = "one that is listed is empty"
 		} else {
 			named = append(named, d.manifest.Directories...)
 		}
 	}
 	if i := slices.IndexFunc(named, func(name id.UUID) bool { return n.directory(name) == nil }); i >= 0 {
-		return fmt.Errorf("this node has data in another log directory (id %s), and %w; mount it and list it", named[i], cause)
+		return fmt.Errorf("this node has data in another log directory (id %s), and %s; mount it and list it. If it is lost, empty the others too, and the node is refilled from its cluster", named[i], cause)
 	}
 	return nil
 }

@@ -82,11 +82,10 @@ func TestAddedDirectoryKeepsTheMember(t *testing.T) {
 
 func TestDamagedNodeStartsEmptyWhereverThePowerGoes(t *testing.T) {
 	for name, harm := range map[string]func(r *rig){
-		"a flipped manifest":   func(r *rig) { r.flipBit(filepath.Join(otherDir, manifestName), 15) },
-		"no manifest":          func(r *rig) { r.removeForGood(filepath.Join(otherDir, manifestName)) },
-		"no journal":           func(r *rig) { r.removeForGood(filepath.Join(otherDir, journalFolder)) },
-		"no segment":           func(r *rig) { r.removeForGood(r.log.segments[0].path()) },
-		"an emptied directory": func(r *rig) { r.removeForGood(otherDir) },
+		"a flipped manifest": func(r *rig) { r.flipBit(filepath.Join(otherDir, manifestName), 15) },
+		"no manifest":        func(r *rig) { r.removeForGood(filepath.Join(otherDir, manifestName)) },
+		"no journal":         func(r *rig) { r.removeForGood(filepath.Join(otherDir, journalFolder)) },
+		"no segment":         func(r *rig) { r.removeForGood(r.log.segments[0].path()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			for fuse, started := 0, false; !started; fuse++ {

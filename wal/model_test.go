@@ -315,8 +315,8 @@ func (m *model) checkAll() {
 	m.checkRange(got, l.First(), l.Next())
 	if len(got) > 0 {
 		latest := slices.MaxFunc(got, func(a, b batch.Batch) int { return cmp.Compare(a.MaxTimestamp(), b.MaxTimestamp()) })
-		if from, ok := l.SeekTime(latest.MaxTimestamp(), 0); l.MaxTimestamp() != latest.MaxTimestamp() || !ok || from > latest.BaseOffset() {
-			m.tb.Fatalf("the latest timestamp is %d at %d; the log says %d from %d", latest.MaxTimestamp(), latest.BaseOffset(), l.MaxTimestamp(), from)
+		if from, ok := l.SeekTime(latest.MaxTimestamp(), 0); l.MaxTimestamp(0) != latest.MaxTimestamp() || !ok || from > latest.BaseOffset() {
+			m.tb.Fatalf("the latest timestamp is %d at %d; the log says %d from %d", latest.MaxTimestamp(), latest.BaseOffset(), l.MaxTimestamp(0), from)
 		}
 	}
 	_, err = m.scrub()

@@ -29,7 +29,7 @@ type Options struct {
 	Dirs   []string
 	Node   id.Node
 	Shards int
-	// SetAside starts the node empty, as another member, if its directories are damaged or one has been emptied. What they
+	// SetAside starts the node empty, as another member, if its directories are damaged. What they
 	// held is kept under other names. It suits a node that has peers to be refilled from.
 	SetAside bool
 	// Memory and MaxOpenFiles are for each shard.
@@ -62,7 +62,7 @@ func Open(o Options) (*Node, error) {
 	if err == nil {
 		err = n.start(&o)
 	}
-	if errors.Is(err, errSettingAside) || o.SetAside && (errors.Is(err, ErrDamaged) || errors.Is(err, errEmptied)) {
+	if errors.Is(err, errSettingAside) || o.SetAside && errors.Is(err, ErrDamaged) {
 		n.closeStores()
 		if err = setAside(&o, err); err == nil {
 			err = n.start(&o)

@@ -317,10 +317,13 @@ func (l *Log) SeekTime(t int64, from id.Offset) (id.Offset, bool) {
 	return 0, false
 }
 
-// MaxTimestamp is the latest timestamp in the log's segments, or -1.
-func (l *Log) MaxTimestamp() int64 {
+// MaxTimestamp is the latest timestamp in the segments that reach beyond an offset, or -1.
+func (l *Log) MaxTimestamp(from id.Offset) int64 {
 	latest := int64(-1)
-	for _, s := range l.segments {
+	if from >= l.next {
+		return latest
+	}
+	for _, s := range l.segments[l.segmentOf(from):] {
 		latest = max(latest, s.maxTimestamp)
 	}
 	return latest

@@ -12,7 +12,7 @@ type space struct {
 	granted   int64 // this journal's share of what was free above the reserve, at the last look
 	credit    int64 // what is left of it
 	overdraft int64 // appended since the volume was last not full
-	pressed bool // a tenth of the volume is free at most, above the reserve
+	pressed   bool  // a tenth of the volume is free at most, above the reserve
 	stale     bool
 	looking   bool
 	short     bool // an operation failed for lack of space or descriptors since the last tick
