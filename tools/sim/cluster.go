@@ -56,12 +56,16 @@ func runCluster(w *world) {
 	}
 	c.settle()
 	for range pick(c.rand, 1, 2, 2) {
-		if c.chance(6) {
-			c.stallBriefly()
+		if c.chance(3) {
+			pick(c.rand, c.stallBriefly, c.failOver)()
 			c.settle()
 		}
 		c.storm()
 		c.settle()
+		if c.flipped {
+			c.revealDamage()
+			c.settle()
+		}
 	}
 	if c.voters > 1 && !c.flipped && c.chance(8) {
 		c.disaster()

@@ -44,6 +44,7 @@ const (
 	bitsFlipped
 	aimedFaults
 	briefStalls
+	failovers
 	elections
 	truncations
 	refills
@@ -67,7 +68,8 @@ var eventNames = [events]string{
 
 	"seconds simulated", "power cuts of several nodes at once", "pauses", "clock jumps", "slow or stalled disks", "network partitions",
 	"connections reset", "slow links", "disks wiped", "bits flipped", "faults aimed at a vote, an election, an append or a rewrite",
-	"brief stalls that caused no election", "elections won", "logs truncated", "refills begun", "replicas found damaged",
+	"brief stalls that caused no election", "failovers within a second",
+	"elections won", "logs truncated", "refills begun", "replicas found damaged",
 	"damaged disks set aside", "membership changes", "pairs that went on with one member", "partitions recovered by force",
 	"times that a cluster healed and slept", "replicas compared",
 }

@@ -70,6 +70,10 @@ func (c *cluster) storm() {
 	c.note("a storm begins")
 	c.storming = true
 	c.chooseVictim()
+	// The rare moments would seldom meet a trap that is set at random.
+	for _, m := range []moment{truncated, emptied, refilled, regrouped} {
+		c.traps[m] = pick(c.rand, 0, 0, 1, 2)
+	}
 	if c.victim != nil && c.layout == paired {
 		c.lose(c.victim)
 	}
@@ -82,9 +86,9 @@ func (c *cluster) storm() {
 			c.strike(c.anyHost())
 		case 3:
 			c.blackout()
-		case 4, 5:
+		case 4, 5, 6:
 			c.harm()
-		case 6:
+		case 7:
 			c.strand(c.anyLeader())
 		default:
 			c.strike(pick(c.rand, c.anyHost(), c.anyLeader()))
@@ -333,40 +337,4 @@ func (c *cluster) ambush(h *host) {
 			c.isolateFor(other, 4*time.Second)
 		}
 	}
-}
-
-// stallBriefly requires that the stalls which any machine has now and then cause no election.
-func (c *cluster) stallBriefly() {
-	before := c.terms()
-	c.setLoad(!c.chance(4))
-	c.steady = true
-	c.runFor(c.upTo(300 * time.Millisecond))
-	switch h := c.anyHost(); c.rand.IntN(3) {
-	case 0:
-		c.pauseFor(h, 400*time.Millisecond)
-	case 1:
-		c.stallDiskFor(h, 2*time.Second)
-	default:
-		c.saturate(h)
-	}
-	c.runFor(3 * time.Second)
-	for _, t := range before {
-		require(t.group.term == t.term, errNervous, "%s went from term %d to %d", t.group.name, t.term, t.group.term)
-	}
-	c.steady = false
-	c.counts[briefStalls]++
-}
-
-// saturate offers the routes from a host several times what they can carry.
-func (c *cluster) saturate(h *host) {
-	c.note("the routes from %s are saturated", h.name)
-	c.counts[slowLinks]++
-	c.setLoad(true)
-	c.pace, c.batchBytes = 10*time.Millisecond, 4<<10
-	for i := range h.routes[1:] {
-		r := &h.routes[1+i]
-		r.rate, r.delay = 48<<10, 150*time.Millisecond
-		c.lasting(2*time.Second, func() { r.rate, r.delay = 0, 0 })
-	}
-	c.after(1500*time.Millisecond, func() { c.setLoad(false) })
 }

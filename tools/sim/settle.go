@@ -23,6 +23,7 @@ type placed struct {
 	name      string
 	nodes     []id.Node
 	voters    int
+	minInSync int
 	compacted bool
 }
 
@@ -93,7 +94,8 @@ func (c *cluster) placements(from *host) []placed {
 	all := []placed{control}
 	for t := range from.snapshot().Topics() {
 		for number, p := range t.Partitions {
-			all = append(all, placed{id.Partition{Topic: t.ID, Number: int32(number)}, fmt.Sprint(t.Name, "-", number), p.Replicas, len(p.Replicas), t.Config.Compact})
+			all = append(all, placed{id.Partition{Topic: t.ID, Number: int32(number)}, fmt.Sprint(t.Name, "-", number), p.Replicas, len(p.Replicas),
+				t.Config.MinInSyncReplicas, t.Config.Compact})
 		}
 	}
 	return all

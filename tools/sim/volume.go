@@ -118,7 +118,7 @@ type write struct {
 func (v *volume) flip(segment bool, vouched time.Time) bool {
 	fresh := func(w write) bool { return w.flushed && w.at.After(vouched) }
 	fit := slices.DeleteFunc(slices.Clone(v.writes), func(w write) bool { return isSegment(w.path) != segment || fresh(w) })
-	for tries := min(len(fit), 10); tries > 0; tries-- {
+	for tries := min(len(fit), 30); tries > 0; tries-- {
 		// Late writes are likelier to matter still, and so are their first bytes, as padding fills the last page.
 		w := fit[len(fit)-v.world.spread(len(fit))]
 		at := w.from + int64(v.world.spread(int(w.to-w.from))) - 1
