@@ -210,20 +210,15 @@ func (b *Broker) run() error {
 	return nil
 }
 
-// spawn forks from a thread of its own: the child inherits that thread's affinity, and Pdeathsig fires when the
-// thread ends, so the thread must last as long as the child. It closes the log when the child has ended.
+// spawn forks from a thread of its own, and holds it for as long as the child lasts: Pdeathsig fires when the thread
+// ends. It then hands the thread back, which a Tool may have been forked from. It closes the log when the child has ended.
 func (b *Broker) spawn(cmd *exec.Cmd, log *os.File) error {
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
 		defer func() { _ = log.Close() }()
 		runtime.LockOSThread()
-		var err error
-		if b.options.CPUs != nil {
-			err = unix.SchedSetaffinity(0, b.options.CPUs)
-		}
-		if err == nil {
-			err = cmd.Start()
-		}
+		defer runtime.UnlockOSThread()
+		err := startOn(b.options.CPUs, cmd)
 		started <- err
 		if err == nil {
 			b.exitErr = cmd.Wait()
@@ -235,4 +230,20 @@ func (b *Broker) spawn(cmd *exec.Cmd, log *os.File) error {
 	}
 	b.process, b.exited = cmd.Process, exited
 	return nil
+}
+
+// startOn lends the calling thread the affinity that the child is to inherit.
+func startOn(cpus *unix.CPUSet, cmd *exec.Cmd) error {
+	if cpus == nil {
+		return cmd.Start()
+	}
+	var own unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &own); err != nil {
+		return err
+	}
+	if err := unix.SchedSetaffinity(0, cpus); err != nil {
+		return err
+	}
+	defer func() { _ = unix.SchedSetaffinity(0, &own) }() // it was allowed a moment ago
+	return cmd.Start()
 }
