@@ -22,6 +22,9 @@ const (
 	// claimTicks lets a node that has just started find the other replica before it claims a partition.
 	claimTicks   = 10
 	claimTimeout = 5 * time.Second
+	// claimDelay lets a node that is itself being cut off lose its link to the controller, rather than win a grant that it
+	// never hears of.
+	claimDelay = 2 * raftlite.TickInterval
 )
 
 // ticks drives the groups that are awake and the links. A shard with neither sets no timer.
@@ -163,8 +166,10 @@ func (s *Shard) claim() {
 		// Once a grant is made for a membership no other is, so there is no use in asking.
 		epoch, replaced, ok := r.raft.Claim()
 		if ok && (replaced || r.minCopies() <= 1) && (r.grant.Holder == id.Member{} || r.grant.From < epoch) {
-			list = append(list, controller.Claim{Partition: r.log.Partition(), From: epoch})
 			r.enqueue(claimQueue, &s.claims.replicas)
+			if other := s.network.nodes[r.replicas[1-slices.Index(r.replicas, s.Self.Node)]]; other != nil && s.now.Sub(other.since) >= claimDelay {
+				list = append(list, controller.Claim{Partition: r.log.Partition(), From: epoch})
+			}
 		}
 	})
 	if s.claims.asking = list != nil; s.claims.asking {
