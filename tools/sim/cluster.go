@@ -83,7 +83,7 @@ func (c *cluster) build() {
 		voters, addresses = append(voters, fmt.Sprint(node, "@", address)), append(addresses, address)
 	}
 	common := []string{"controller.listener.names=CONTROLLER", "offsets.topic.replication.factor=3", "min.insync.replicas=2",
-		fmt.Sprint("log.scrub.interval.ms=", pick(c.rand, 2000, 10_000, 60_000)),
+		fmt.Sprint("log.scrub.interval.ms=", pick(c.rand, 2000, 10_000)),
 		fmt.Sprint("replica.lag.time.max.ms=", pick(c.rand, 3000, 30_000))}
 	for i := range nodes {
 		h := &host{cluster: c, id: id.Node(i + 1), name: fmt.Sprint("n", i+1), dirs: pick(c.rand, 1, 1, 1, 2), routes: make([]route, nodes+1)}
