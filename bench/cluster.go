@@ -177,6 +177,10 @@ func idleCost(ctx context.Context, s *session) error {
 }
 
 func (s *session) measureRest(ctx context.Context) (round, error) {
+	// Reading the epochs made garbage, and collecting that is no part of being at rest.
+	if err := wait(ctx, calmTime); err != nil {
+		return nil, err
+	}
 	before := s.sample()
 	if err := wait(ctx, idleRounds*s.options.Round); err != nil {
 		return nil, err
