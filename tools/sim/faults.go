@@ -295,12 +295,12 @@ func (c *cluster) slowLink(h *host) {
 
 // harm takes from the victim something that it had flushed.
 func (c *cluster) harm() {
-	switch h := c.victim; {
+	switch h, n := c.victim, c.rand.IntN(4); {
 	case h == nil || c.layout != sturdy:
 		c.strike(c.anyHost())
-	case c.chance(2):
+	case n < 2:
 		c.flipBits(h)
-	case c.chance(2):
+	case n == 2:
 		c.lose(h)
 	default:
 		c.ambush(h)

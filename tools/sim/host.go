@@ -245,7 +245,7 @@ func (p *process) leave() {
 // end stops the process in the midst of the I/O that it has submitted.
 func (p *process) end() {
 	c := p.cluster
-	p.ended, p.host.process = true, nil
+	p.ended, p.process = true, nil
 	if !p.volume.power.Off() {
 		p.volume.power.CutAfter(c.rand.IntN(2*len(p.jobs) + 1))
 	}
