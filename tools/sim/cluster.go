@@ -58,12 +58,16 @@ func runCluster(w *world) {
 	}
 	c.settle()
 	for range pick(c.rand, 1, 2, 2) {
-		if c.chance(6) {
-			c.stallBriefly()
+		if c.chance(3) {
+			pick(c.rand, c.stallBriefly, c.failOver)()
 			c.settle()
 		}
 		c.storm()
 		c.settle()
+		if c.flipped {
+			c.revealDamage()
+			c.settle()
+		}
 	}
 	if c.voters > 1 && !c.flipped && (c.chance(8) || c.tier && c.chance(4)) {
 		c.disaster()
@@ -82,7 +86,7 @@ func (c *cluster) build() {
 		voters, addresses = append(voters, fmt.Sprint(node, "@", address)), append(addresses, address)
 	}
 	common := []string{"controller.listener.names=CONTROLLER", "offsets.topic.replication.factor=3", "min.insync.replicas=2",
-		fmt.Sprint("log.scrub.interval.ms=", pick(c.rand, 2000, 10_000, 60_000)),
+		fmt.Sprint("log.scrub.interval.ms=", pick(c.rand, 2000, 10_000)),
 		fmt.Sprint("replica.lag.time.max.ms=", pick(c.rand, 3000, 30_000))}
 	common = append(common, c.startTier(nodes)...)
 	for i := range nodes {
