@@ -162,10 +162,15 @@ func (c *cloud) sweep() {
 		}
 		return err
 	}, func() {
-		named := c.namedKeys()
+		named, wait := c.namedKeys(), sweepInterval
 		orphan := func(key string) bool {
 			term, ours := tiered.TermOf(key)
-			return ours && !named[key] && (term < c.term || term == c.term && !c.stepping)
+			if ours && !named[key] && term == c.term && c.stepping {
+				// It may be the step's own, so another look decides.
+				wait = min(c.shard.Config.Tier.UploadInterval, maxFirstSweep)
+				return false
+			}
+			return ours && !named[key] && term <= c.term
 		}
 		for _, e := range entries {
 			if orphan(e.Key) {
@@ -178,7 +183,7 @@ func (c *cloud) sweep() {
 				err = bucket.Abandon(pending[i])
 			}
 			return err
-		}, func() { c.sweepAt = c.shard.now.Add(sweepInterval) })
+		}, func() { c.sweepAt = c.shard.now.Add(wait) })
 	})
 }
 
