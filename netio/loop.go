@@ -7,16 +7,15 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
-	gnet "github.com/panjf2000/gnet/v2/pkg/errors"
-	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 	"golang.org/x/sys/unix"
 )
 
-// Loop is the event loop of one shard, on gnet's poller. Socket events only mark their connections and ring the loop's
-// eventfd, so that one step serves all that a poll found.
+// Loop is the event loop of one shard. Socket events only mark their connections, so that one step serves all that a poll
+// found.
 type Loop struct {
-	poller  *netpoll.Poller
+	poller  poller
 	bell    int // an eventfd. It is edge-triggered, so nothing needs to read it
 	rung    atomic.Bool
 	timer   int
@@ -27,16 +26,15 @@ type Loop struct {
 
 // NewLoop returns a loop that is not yet running.
 func NewLoop() (*Loop, error) {
-	poller, err := netpoll.OpenPoller()
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
-		return nil, err
+		return nil, os.NewSyscallError("epoll_create1", err)
 	}
-	l := &Loop{poller: poller}
+	l := &Loop{poller: poller{fd: epoll}}
 	var bellErr, timerErr error
 	l.bell, bellErr = unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
 	l.timer, timerErr = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
-	if err := errors.Join(bellErr, timerErr,
-		poller.AddRead(&netpoll.PollAttachment{FD: l.bell}, true), poller.AddRead(&netpoll.PollAttachment{FD: l.timer}, true)); err != nil {
+	if err := errors.Join(bellErr, timerErr, l.poller.add(l.bell, unix.EPOLLIN), l.poller.add(l.timer, unix.EPOLLIN)); err != nil {
 		l.Close()
 		return nil, fmt.Errorf("making an event loop: %w", err)
 	}
@@ -44,7 +42,7 @@ func NewLoop() (*Loop, error) {
 }
 
 // Close frees a loop that has stopped, and that nobody will wake.
-func (l *Loop) Close() { _, _, _ = l.poller.Close(), unix.Close(l.bell), unix.Close(l.timer) }
+func (l *Loop) Close() { _, _, _ = unix.Close(l.poller.fd), unix.Close(l.bell), unix.Close(l.timer) }
 
 // Bell is an eventfd whose every signal causes a step.
 func (l *Loop) Bell() int { return l.bell }
@@ -67,51 +65,47 @@ type Next struct {
 
 // Run steps until a step says to stop.
 func (l *Loop) Run(step func() Next) error {
-	l.Wake()
-	err := l.poller.Polling(func(fd int, event netpoll.IOEvent, _ netpoll.IOFlags) error {
-		switch fd {
-		case l.bell:
-			l.rung.Store(false)
-			return l.await(step())
-		case l.timer:
-			l.alarm = time.Time{}
-		default:
-			if c := l.sockets[fd]; c != nil {
-				notify(c, event)
+	for {
+		l.rung.Store(false)
+		next := step()
+		if next.Stop {
+			return nil
+		}
+		l.setAlarm(next)
+		events, err := l.poller.wait(!next.Now)
+		if err != nil {
+			return err
+		}
+		for _, event := range events {
+			switch fd := int(event.Fd); {
+			case fd == l.timer:
+				l.alarm = time.Time{}
+			case fd != l.bell && l.sockets[fd] != nil:
+				notify(l.sockets[fd], event.Events)
 			}
 		}
-		l.Wake()
-		return nil
-	})
-	if errors.Is(err, gnet.ErrEngineShutdown) {
-		return nil
 	}
-	return err
 }
 
-func notify(c *Conn, event netpoll.IOEvent) {
-	const hungUp = netpoll.ErrEvents | unix.EPOLLRDHUP
-	if event&(netpoll.ReadEvents|hungUp) != 0 {
-		c.Readable(event&hungUp != 0)
+func notify(c *Conn, events uint32) {
+	const failed = unix.EPOLLERR | unix.EPOLLHUP
+	const hungUp = failed | unix.EPOLLRDHUP
+	if events&(unix.EPOLLIN|hungUp) != 0 {
+		c.Readable(events&hungUp != 0)
 	}
-	if event&(netpoll.WriteEvents|netpoll.ErrEvents) != 0 {
+	if events&(unix.EPOLLOUT|failed) != 0 {
 		c.Writable()
 	}
 }
 
-func (l *Loop) await(next Next) error {
-	switch {
-	case next.Stop:
-		return gnet.ErrEngineShutdown
-	case next.Now:
-		l.Wake()
-	case !next.At.IsZero() && (l.alarm.IsZero() || next.At.Before(l.alarm)):
-		// An alarm that is too early stays set: it costs one empty step, and moving it would cost a call on every one.
-		l.alarm = next.At
-		spec := unix.ItimerSpec{Value: unix.NsecToTimespec(max(int64(time.Until(next.At)), 1))}
-		if err := unix.TimerfdSettime(l.timer, 0, &spec, nil); err != nil {
-			panic(os.NewSyscallError("timerfd_settime", err))
-		}
+// setAlarm leaves one that is too early: that costs one empty step, and moving it would cost a call on every one.
+func (l *Loop) setAlarm(next Next) {
+	if next.Now || next.At.IsZero() || !l.alarm.IsZero() && !next.At.Before(l.alarm) {
+		return
 	}
-	return nil
+	l.alarm = next.At
+	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(max(int64(time.Until(next.At)), 1))}
+	if _, _, errno := unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(l.timer), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0); errno != 0 {
+		panic(os.NewSyscallError("timerfd_settime", errno))
+	}
 }

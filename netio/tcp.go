@@ -7,7 +7,6 @@ import (
 	"os"
 	"unsafe"
 
-	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 	"golang.org/x/sys/unix"
 )
 
@@ -36,7 +35,7 @@ func (s *tcpSocket) Attach(c *Conn) error {
 		l.sockets = append(l.sockets, make([]*Conn, grow)...)
 	}
 	l.sockets[s.fd] = c
-	return l.poller.AddReadWrite(&netpoll.PollAttachment{FD: s.fd}, true)
+	return l.poller.add(s.fd, unix.EPOLLIN|unix.EPOLLOUT)
 }
 
 // rawCall makes a call that cannot block, without telling the Go scheduler.
@@ -81,5 +80,5 @@ func (s *tcpSocket) Close() {
 		s.loop.sockets[s.fd] = nil
 	}
 	// A child process between fork and exec shares the socket, and would keep it in the poller.
-	_, _ = s.loop.poller.Delete(s.fd), unix.Close(s.fd)
+	_, _ = s.loop.poller.remove(s.fd), unix.Close(s.fd)
 }

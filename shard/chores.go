@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"errors"
 	"log/slog"
 	"time"
 
@@ -50,7 +51,7 @@ func (s *Shard) startChores() {
 func (s *Shard) every(t *clock.Timer, first, interval time.Duration, run func()) {
 	t.Fire = func() {
 		if !s.stopping {
-			s.Timers.Set(t, s.now.Add(max(interval, time.Millisecond)))
+			s.Timers.Set(t, s.onBeat(max(interval, time.Millisecond)))
 			run()
 		}
 	}
@@ -115,10 +116,13 @@ func (s *Shard) compact() {
 			limit = min(limit, s.control.applied)
 		}
 		if r.log.Compact(r.compaction(limit),
-			func(succeeded bool) {
+			func(err error) {
+				if errors.Is(err, wal.ErrDamaged) {
+					r.damage(err)
+				}
 				// One round may not have had the memory for all the keys, so another pass follows.
 				r.tidy()
-				s.chores.compacted = s.chores.compacted || succeeded
+				s.chores.compacted = s.chores.compacted || err == nil
 				s.compact()
 			}) {
 			return

@@ -34,10 +34,20 @@ type ticks struct {
 	count int
 }
 
+// onBeat returns the time after an interval, moved back to a whole tick of the wall clock. A shard's timers, and the beats
+// of nodes whose clocks agree, then share one wake-up, which is most of what an idle node costs.
+func (s *Shard) onBeat(interval time.Duration) time.Time {
+	at := s.now.Add(interval)
+	if interval < raftlite.TickInterval {
+		return at
+	}
+	return at.Add(-time.Duration(at.UnixNano()) % raftlite.TickInterval)
+}
+
 func (s *Shard) needTicks() {
 	if t := &s.ticks; !t.set {
 		t.set = true
-		s.Timers.Set(&t.timer, s.now.Add(raftlite.TickInterval))
+		s.Timers.Set(&t.timer, s.onBeat(raftlite.TickInterval))
 	}
 }
 

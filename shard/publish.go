@@ -51,7 +51,7 @@ func (c *control) report() {
 	}
 	maps.DeleteFunc(c.young, func(topic id.UUID, until time.Time) bool { return s.now.After(until) || c.led(s.meta.TopicByID(topic)) })
 	now := sighting{c.replica.raft.Leader(), c.published}
-	if len(c.young) == 0 && now != c.told {
+	if (len(c.young) == 0 || !c.current) && now != c.told {
 		c.told, c.seenBy[s.Self.Node] = now, now.offset
 		s.tell(now.to, peer.Seen, controlPartition, &raftlite.Message{Index: id.Index(now.offset)})
 	}
@@ -106,6 +106,10 @@ func (c *control) forget(deleted []id.UUID) {
 
 // adopt takes a snapshot, and makes the replicas that this shard lacks.
 func (s *Shard) adopt(snapshot *meta.Snapshot) {
+	topics, wasCurrent := slices.Values(snapshot.Changed), s.meta.Current
+	if snapshot.Current && !wasCurrent {
+		topics = snapshot.Topics()
+	}
 	if s.meta = snapshot; s.stopping {
 		return
 	}
@@ -115,7 +119,7 @@ func (s *Shard) adopt(snapshot *meta.Snapshot) {
 			s.network.moved(n, registered.Peer)
 		}
 	}
-	for _, topic := range snapshot.Changed {
+	for topic := range topics {
 		for number := range topic.Partitions {
 			p := id.Partition{Topic: topic.ID, Number: int32(number)}
 			if place := &topic.Partitions[number]; s.Owner(p) == s && slices.Contains(place.Replicas, s.Self.Node) {
@@ -135,7 +139,9 @@ func (s *Shard) adopt(snapshot *meta.Snapshot) {
 // placeReplica configures a replica, and first makes it if need be. On a disk that is not a founder's, it starts as no member.
 func (s *Shard) placeReplica(p id.Partition, topic *meta.Topic, place *meta.Partition) {
 	r := s.replicas[p]
-	if r == nil {
+	if r == nil && !s.meta.Current {
+		return // the topic may be long gone, and then nothing would delete the replica
+	} else if r == nil {
 		r = s.createReplica(p, topic.Name, place.Founders)
 	}
 	r.config, r.replicas, r.grant, r.internal = topic.Config, place.Replicas, place.Grant, topic.Internal

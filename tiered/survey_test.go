@@ -118,6 +118,15 @@ func TestHeirReadsAndPurgesWhatItInherits(t *testing.T) {
 	if h.check(err); len(clusters) != 4 || !slices.Equal(topics, []id.UUID{h.place.Topic}) || !slices.Equal(partitions, []int32{3}) {
 		t.Errorf("the bucket has %v, %v and %v", clusters, topics, partitions)
 	}
+	// Until a leader has written to the heir, its restore is unfinished and the source is not its to delete.
+	unfinished := Place{h.place.Cluster, id.Partition{Topic: id.UUID{7}}}
+	before, _ := h.store.List("")
+	h.check(errors.Join(Inherit(h.store, unfinished, h.place), Purge(h.store, unfinished.Cluster, unfinished.Topic)))
+	if after, _ := h.store.List(""); !slices.Equal(before, after) {
+		t.Fatalf("the purge of an unfinished restore leaves %v of %v", after, before)
+	}
+	_, err = Publish(h.store, h.place, 9, 1, &Published{})
+	h.check(err)
 	// Each attempt is cut off after one deletion.
 	for err, attempt := errInjected, 0; err != nil && attempt < 20; attempt++ {
 		deleted := 0

@@ -41,8 +41,8 @@ func (l *Log) Cleaned() id.Offset { return max(l.cleanPoint(), l.sparse) }
 func (l *Log) Compactions() int32 { return l.compactions }
 
 // Compact starts a compaction if one is due and the shard has none running, and reports whether it did. done follows,
-// unless the log is dropped or the store drained. One that a rewrite overtakes does not succeed.
-func (l *Log) Compact(c Compaction, done func(succeeded bool)) bool {
+// unless the log is dropped or the store drained. One that a rewrite overtakes fails.
+func (l *Log) Compact(c Compaction, done func(error)) bool {
 	store, now := l.store, l.store.now.UnixMilli()
 	if l.rewrite != nil {
 		return false
@@ -75,7 +75,10 @@ func (l *Log) Compact(c Compaction, done func(succeeded bool)) bool {
 		default:
 			l.install(job)
 		}
-		done(!abandoned && err == nil)
+		if abandoned {
+			err = errCancelled
+		}
+		done(err)
 	})
 	return true
 }

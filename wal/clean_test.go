@@ -27,7 +27,7 @@ func (r *rig) compactAt(minute int) (succeeded bool) {
 	r.store.now = time.Unix(int64(1+minute)*60, 0)
 	r.settle()
 	r.log.Compact(Compaction{Limit: r.log.Next(), MaxLagMs: math.MaxInt64, TombstoneMs: 200 * 60_000, SegmentBytes: 1 << 20,
-		Pinned: func() map[id.Offset]bool { return nil }}, func(ok bool) { succeeded = ok })
+		Pinned: func() map[id.Offset]bool { return nil }}, func(err error) { succeeded = err == nil })
 	r.settle()
 	return succeeded
 }

@@ -131,6 +131,7 @@ func TestMistakeInTheDirectoriesSetsNothingAside(t *testing.T) {
 	}
 	for want, mistake := range map[string]func(r *rig){
 		"missing from log.dirs": func(r *rig) { r.options.Dirs = r.options.Dirs[:1] },
+		"listed is empty":       func(r *rig) { r.removeForGood(otherDir) },
 		"belongs to node 0":     func(r *rig) { r.options.Node = 5 },
 		"is not Millrace's":     foreign,
 		"never used together":   unrelated,

@@ -249,7 +249,7 @@ func (m *model) trim() {
 
 func (m *model) compact() {
 	m.log.Compact(Compaction{Limit: m.commit(), MaxLagMs: math.MaxInt64, SegmentBytes: m.roll.Bytes,
-		Pinned: func() map[id.Offset]bool { return nil }}, func(bool) {})
+		Pinned: func() map[id.Offset]bool { return nil }}, func(error) {})
 }
 
 func (m *model) read() {

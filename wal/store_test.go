@@ -82,7 +82,7 @@ func TestTruncationOvertakesACompactionThatHasNotRun(t *testing.T) {
 	r.settle()
 	var outcomes []bool
 	r.log.Compact(Compaction{Limit: 2, MaxLagMs: math.MaxInt64, Pinned: func() map[id.Offset]bool { return nil }},
-		func(ok bool) { outcomes = append(outcomes, ok) })
+		func(err error) { outcomes = append(outcomes, err == nil) })
 	held := r.jobs
 	r.jobs = nil
 	if cuts, err := r.truncate(2); cuts != 1 || err != nil {
