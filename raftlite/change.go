@@ -30,11 +30,29 @@ func (g *Group) reconcile() {
 		}
 		f := g.follower(m)
 		if promote := f != nil && !f.voter && f.inSync && i < len(g.placement.Voters); promote || f == nil {
-			entry := Entry{Position: Position{Term: g.hard.Term}, Members: members.with(m, promote)}
-			g.track(entry.Members)
-			g.fx.AppendControl(entry.Encode())
+			g.change(members.with(m, promote))
 			return
 		}
+	}
+	g.retireStrangers(members)
+}
+
+func (g *Group) change(next *Members) {
+	entry := Entry{Position: Position{Term: g.hard.Term}, Members: next}
+	g.track(next)
+	g.fx.AppendControl(entry.Encode())
+}
+
+// retireStrangers ends the vote of a node that should only learn, which a forced recovery can have given it.
+func (g *Group) retireStrangers(members *Members) {
+	i := slices.IndexFunc(members.Voters, func(m id.Member) bool { return slices.Contains(g.placement.Learners, m.Node) })
+	if i < 0 {
+		return
+	}
+	if inSync := g.InSync(nil); slices.Contains(g.placement.Learners, g.Self.Node) {
+		g.HandOver(func(id.Node) bool { return true })
+	} else if !slices.ContainsFunc(g.placement.Voters, func(node id.Node) bool { return !slices.Contains(inSync, node) }) {
+		g.change(members.with(members.Voters[i], false))
 	}
 }
 
@@ -126,9 +144,13 @@ func (g *Group) Claim() (epoch int32, replaced, ok bool) {
 }
 
 // Granted acts on the arbiter's grant, unless that is used already. It does so even if the other is back, as the other can
-// get no grant of its own until the membership has changed.
-func (g *Group) Granted(epoch int32) {
-	if members := g.log.Members(); members.Epoch == epoch && len(members.Voters) == 2 && g.mayLead() && !g.alone {
+// get no grant of its own until the membership has changed. If the arbiter may have forgotten an earlier grant, it starts an era.
+func (g *Group) Granted(epoch int32, doubtful bool) {
+	switch members := g.log.Members(); {
+	case members.Epoch != epoch || len(members.Voters) != 2 || !g.mayLead() || g.alone:
+	case doubtful:
+		g.seize(g.eraAbove(max(g.hard.Term, g.fx.Announced())))
+	default:
 		g.seize(g.hard.Term + 1)
 	}
 }
@@ -147,7 +169,7 @@ func (g *Group) stuck() bool {
 // Recover gives a group that has lost its majority a leader, at the cost of the entries that only the others had. The
 // best log among the live nodes starts a new era as the only voter.
 func (g *Group) Recover() {
-	if !g.stuck() || g.rewriting || g.placement.Voters == nil {
+	if !g.stuck() || g.rewriting || len(g.placement.all()) == 0 {
 		return
 	}
 	g.role, g.asked, g.votes, g.timer = recovering, nil, nil, 0

@@ -118,7 +118,7 @@ func (r *replica) Peer(node id.Node) (id.Member, bool) {
 	return r.c.replicas[node].Self, node != r.Self.Node && !r.c.cut[[2]id.Node{r.Self.Node, node}]
 }
 
-func (r *replica) Nodes() []id.Node   { return r.c.place.Voters }
+func (r *replica) Nodes() []id.Node   { return r.c.place.all() }
 func (r *replica) Announced() id.Term { return id.NoTerm }
 
 func (r *replica) Send(to id.Node, m *Message) {

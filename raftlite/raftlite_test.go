@@ -184,12 +184,12 @@ func TestSurvivorOfTwoGoesOnByAGrant(t *testing.T) {
 	if !ok || replaced {
 		t.Fatalf("the claim is %v, and replaced %v", ok, replaced)
 	}
-	c.replicas[1].Granted(epoch)
+	c.replicas[1].Granted(epoch, false)
 	c.drain()
 	c.replicas[1].propose()
 	c.connect(0, true)
 	c.run(10)
-	c.replicas[1].Granted(epoch)
+	c.replicas[1].Granted(epoch, false)
 	if c.mustConverge(); len(c.committed) != 2 {
 		t.Fatalf("%v is committed", c.committed)
 	}
@@ -198,7 +198,7 @@ func TestSurvivorOfTwoGoesOnByAGrant(t *testing.T) {
 func TestVoterWhosePromotionIsUndecidedClaimsNothing(t *testing.T) {
 	c := started(t, 2)
 	c.connect(1, false)
-	c.replicas[0].Granted(0)
+	c.replicas[0].Granted(0, false)
 	c.run(5)
 	c.replicas[0].slow = true
 	c.connect(1, true)
@@ -312,6 +312,19 @@ func TestLeaderHandsNothingToAReplicaThatCouldNotLead(t *testing.T) {
 	}
 }
 
+func TestLearnerThatWasRecoveredGivesItsVoteBack(t *testing.T) {
+	c := overruled(t)
+	c.place = Placement{Voters: []id.Node{0, 1}, Learners: []id.Node{2}}
+	for _, r := range c.replicas {
+		r.Place(c.place)
+		c.connect(r.Self.Node, true)
+	}
+	c.run(50)
+	if c.mustServe(0); c.replicas[0].outline.Members().isVoter(c.founders[2]) {
+		t.Fatalf("the members are %+v", c.replicas[0].outline.Members())
+	}
+}
+
 // Safety must hold whatever the network does, even if it breaks the promise that liveness rests on.
 func TestAnyLossDelayAndCrashKeepsWhatIsCommitted(t *testing.T) {
 	commits := 0
@@ -374,7 +387,7 @@ func TestAnyLossDelayAndCrashKeepsWhatIsCommitted(t *testing.T) {
 func (c *cluster) arbitrate(r *replica, grants map[int32]id.Member) {
 	for epoch := range int32(100) {
 		if grants[epoch] == r.Self {
-			r.Granted(epoch)
+			r.Granted(epoch, false)
 		}
 	}
 	if epoch, _, ok := r.Claim(); ok && len(c.replicas) == 2 && grants[epoch] == (id.Member{}) {

@@ -109,7 +109,7 @@ func RestoreMachine(snapshot []byte) (wal.Machine, error) { return partition.Res
 func (r *Replica) settle() {
 	s, g := r.shard, &r.raft
 	if r.grant.Holder == s.Self {
-		g.Granted(r.grant.From)
+		g.Granted(r.grant.From, r.grant.Doubtful)
 	}
 	// This comes first, as what commits from now on at a waiter's index need not be its entry.
 	leads := g.Leader() == s.Self.Node

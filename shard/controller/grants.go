@@ -22,8 +22,9 @@ type Claim struct {
 	From      int32
 }
 
-// storedGrant is a partition's place in its run, the holder's place in the record's members, and From.
-type storedGrant [3]int32
+// storedGrant is a partition's place in its run, the holder's place in the record's members, From, Era, and 1 if
+// it is Doubtful.
+type storedGrant [5]int32
 
 func grantKey(topicID id.UUID, run int) string {
 	return grantPrefix + topicID.String() + "/" + strconv.Itoa(run)
@@ -48,19 +49,24 @@ func (c *Controller) grant(holder id.Member, claims []Claim) (records []batch.Re
 		if !edited {
 			run = t.run(number / grantRun)
 		}
-		if known := run[number%grantRun]; granted(known) && known.Grant.From >= claim.From {
+		known, era := run[number%grantRun], int32(c.era)
+		if granted(known) && known.Grant.From >= claim.From {
 			continue
 		}
 		if !edited {
 			runs[key] = slices.Clone(run)
 		}
-		runs[key][number%grantRun].Grant = meta.Grant{Holder: holder, From: claim.From}
+		runs[key][number%grantRun].Grant = meta.Grant{Holder: holder, From: claim.From, Era: era, Doubtful: era != known.Grant.Era}
 	}
 	for _, key := range slices.Sorted(maps.Keys(runs)) {
 		var s stored
 		for i, p := range runs[key] {
 			if granted(p) {
-				s.Grants = append(s.Grants, storedGrant{int32(i), int32(s.member(p.Grant.Holder)), p.Grant.From})
+				g := storedGrant{int32(i), int32(s.member(p.Grant.Holder)), p.Grant.From, p.Grant.Era}
+				if p.Grant.Doubtful {
+					g[4] = 1
+				}
+				s.Grants = append(s.Grants, g)
 			}
 		}
 		records = append(records, record(key, s))
@@ -95,7 +101,7 @@ func (c *Controller) putGrants(name string, s stored) error {
 		}
 	}
 	for _, g := range s.Grants {
-		c.edit(id.Partition{Topic: topicID, Number: int32(run)*grantRun + g[0]}).Grant = meta.Grant{Holder: s.Members[g[1]], From: g[2]}
+		c.edit(id.Partition{Topic: topicID, Number: int32(run)*grantRun + g[0]}).Grant = meta.Grant{Holder: s.Members[g[1]], From: g[2], Era: g[3], Doubtful: g[4] == 1}
 		c.stale.topics[topicID] |= rebuilt
 	}
 	return nil

@@ -49,6 +49,10 @@ type Partition struct {
 type Grant struct {
 	Holder id.Member
 	From   int32
+	// Era is the controller's. The first grant after a forced recovery of the controller is Doubtful: the other member may
+	// hold one that was lost, so the holder must overrule it.
+	Era      int32
+	Doubtful bool
 }
 
 // Snapshot is the cluster at one moment. The zero value is a cluster with no topics.

@@ -142,11 +142,10 @@ func (c *cluster) excusedByStore(api string) bool {
 }
 
 // outrun may cut off the node that is to survive a disaster while the others write and upload, so that the bucket knows more
-// than it does. What is uploaded joins what must be kept. It spares two kinds of cluster that a stale controller cannot
-// recover: those whose pairs may go on with one member, and those with a node that is no voter.
+// than it does. What is uploaded joins what must be kept.
 func (c *cluster) outrun(survivor *host, ends map[*partition]id.Offset) {
 	live := c.live()
-	if !c.tier || len(live) == 0 || c.layout != sturdy || c.voters < len(c.hosts) || c.chance(3) {
+	if !c.tier || len(live) == 0 || c.chance(3) {
 		return
 	}
 	const rounds, pace = 60, 50 * time.Millisecond
