@@ -128,6 +128,9 @@ func (nw *network) Welcomed(l *peer.Link, h *peer.Hello) {
 	for _, voter := range slices.Sorted(maps.Keys(h.Voters)) {
 		nw.meet(voter, cmp.Or(h.Voters[voter], l.Address))
 	}
+	if nw.control != nil {
+		nw.control.place()
+	}
 }
 
 // LinkChanged implements peer.Handler.
