@@ -26,10 +26,10 @@ func (s withoutManifests) List(prefix string) ([]objstore.Entry, error) {
 	return slices.DeleteFunc(entries, func(e objstore.Entry) bool { return strings.HasSuffix(e.Key, manifestSuffix) }), err
 }
 
-// place needs a node that is up.
+// place needs a node that is up, and has joined the cluster.
 func (c *cluster) place(p id.Partition) (tiered.Place, bool) {
 	for _, h := range c.hosts {
-		if h.process != nil && h.process.ready {
+		if h.process != nil && h.snapshot().ClusterID != (id.UUID{}) {
 			return tiered.Place{Cluster: h.snapshot().ClusterID, Partition: p}, true
 		}
 	}
@@ -50,7 +50,7 @@ func (c *cluster) survey(p *partition, bare bool) (latest map[string]id.Offset) 
 	}
 	found, err := tiered.Survey(store, place)
 	require(err == nil, errWrong, "the survey of %s: %w", p, err)
-	what := fmt.Sprintf("the survey of %s (without manifests: %t)", p, bare)
+	what := fmt.Sprintf("the survey of %s in %s (without manifests: %t)", p, place.Folder(), bare)
 	require(bare || len(found.Problems) == 0, errLost, "%s finds that %q", what, found.Problems)
 	require(found.Start <= m.start && found.Name == p.topic.name, errLost, "%s gives %q from offset %d, not %d", what, found.Name, found.Start, m.start)
 	latest, next := map[string]id.Offset{}, m.start
