@@ -4,7 +4,6 @@ import (
 	"log/slog"
 	"math"
 	"slices"
-	"sort"
 
 	"millrace/shard/config"
 	"millrace/shard/id"
@@ -93,7 +92,7 @@ func (c *cloud) cancelTail(from id.Offset) {
 
 // adoption joins what the bucket holds with what the manifest knows beyond that.
 func (c *cloud) adoption(found *tiered.Surveyed) *tiered.Change {
-	t, next := &c.state.Tier, c.log.Next()
+	t := &c.state.Tier
 	change := &tiered.Change{Replace: true, Add: slices.Clone(found.Objects), End: max(found.End, t.End), Start: found.Start, Era: c.term.Era(), Adopted: true}
 	for _, o := range t.Objects {
 		if o.Base = max(o.Base, found.End); o.Base < o.Next {
@@ -103,12 +102,8 @@ func (c *cloud) adoption(found *tiered.Surveyed) *tiered.Change {
 	if change.End < t.Since {
 		change.Since = t.Since
 	}
-	last := found.End - 1
-	i := sort.Search(len(found.Epochs), func(i int) bool { return found.Epochs[i].First > last })
-	// The survivor may have kept records that were never committed, where the bucket has those that were.
-	diverged := found.End > t.End && last >= c.state.Start() && i > 0 && found.Epochs[i-1].Term != c.state.EpochAt(last)
-	if found.End > next || diverged {
-		change.End, change.Epochs = max(found.End, next), found.Epochs
+	if found.End > c.log.Next() {
+		change.Epochs = found.Epochs
 	}
 	return change
 }

@@ -2,9 +2,11 @@ package shard
 
 import (
 	"errors"
+	"math"
 
 	"millrace/shard/id"
 	"millrace/wal"
+	"millrace/wal/batch"
 )
 
 var errNoTier = errors.New("its older records are in a bucket, and tiered.url is not set")
@@ -42,10 +44,22 @@ func (r *Replica) read(reader *wal.Reader, want wal.Range) wal.Result {
 		if result.Cold || result.Bytes > 0 || result.Err != nil || result.Next <= want.From && want.From < objects[len(objects)-1].Next {
 			return result
 		}
-		if want.From = max(result.Next, local); want.From >= want.Limit {
-			return wal.Result{Next: want.From}
+		if max(result.Next, local) >= want.Limit {
+			return r.gap(reader, want)
 		}
+		want.From = max(result.Next, local)
 	}
 	r.log.Follow()
 	return r.log.Read(reader, want)
+}
+
+// gap gives a reader an empty batch for a range that has no records. With nothing, it would never reach the end of the log.
+func (r *Replica) gap(reader *wal.Reader, want wal.Range) wal.Result {
+	if want.MaxBytes < batch.HeaderSize && !want.AtLeastOne {
+		return wal.Result{Next: want.From}
+	}
+	b := batch.Gap(int32(min(want.Limit-want.From, math.MaxInt32)))
+	b.Stamp(want.From, r.state.EpochAt(want.From))
+	reader.Slices = append(reader.Slices, b)
+	return wal.Result{Bytes: len(b), Next: b.NextOffset()}
 }

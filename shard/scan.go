@@ -92,6 +92,9 @@ func (sc *scan) step() {
 
 func (sc *scan) finish(err error) {
 	s := sc.replica.shard
+	if errors.Is(err, wal.ErrDamaged) && sc.refills == sc.replica.refills {
+		sc.replica.damage(err)
+	}
 	s.giveBack(&sc.reader)
 	s.scans.running--
 	s.startScan()
@@ -121,7 +124,6 @@ func (r *Replica) replay(name string, from id.Offset, load func(key, value []byt
 		case err == nil || r.dropped || errors.Is(err, errGone):
 			done(next, false)
 		case errors.Is(err, wal.ErrDamaged) && !slices.Equal(r.state.Outline.Members().Voters, []id.Member{r.shard.Self}):
-			r.damage(err)
 			done(next, true)
 		default:
 			r.shard.Fail(fmt.Errorf("loading partition %d of %s: %w", r.log.Partition().Number, name, err))

@@ -23,7 +23,7 @@ func (s *State) changeTier(at raftlite.Position, data []byte) {
 		s.misfits++
 		return
 	}
-	if c.Replace && (c.End > at.Offset || len(c.Epochs) > 0) {
+	if c.Replace && c.End > at.Offset {
 		// The bucket knows more than the log, which goes on from its end.
 		s.skipped, s.epochs = c.End, nil
 		for _, e := range c.Epochs {

@@ -166,7 +166,11 @@ func (p *partition) read(from id.Offset, data []byte, visit func(batch.Record)) 
 	for b := range batch.Split(data) {
 		s := p.sent[batchID{b.Producer(), b.BaseSequence()}]
 		require(b.Intact(), errLost, "%s: the batch at offset %d fails its checksum", p, from)
-		require(s != nil && b.NextOffset()-b.BaseOffset() == id.Offset(len(s.records)), errWrong, "%s: nobody sent the batch at offset %d", p, from)
+		if b.Count() == 0 && b.Producer() < 0 && p.overVoid(b.BaseOffset()) >= b.NextOffset() {
+			used += len(b) // it only takes the reader over offsets that a forced recovery gave up
+			continue
+		}
+		require(s != nil && b.NextOffset()-b.BaseOffset() == id.Offset(len(s.records)), errWrong, "%s: nobody sent the batch of offsets %d to %d", p, b.BaseOffset(), b.LastOffset())
 		require(b.NextOffset() > from && (b.BaseOffset() <= from || p.topic.policy == compacted), errLost,
 			"%s: offsets %d to %d came where %d was due", p, b.BaseOffset(), b.LastOffset(), from)
 		p.place(s, b.BaseOffset())

@@ -40,9 +40,9 @@ func (c *cluster) watchTier(s *shard.Shard, p id.Partition, g *group, status *sh
 		if len(m.objects) > 0 {
 			require(max(status.Start, status.Tiered) >= m.end, errLost, "%s was uploaded up to offset %d, and is recovered up to %d", g.name, m.end, status.Tiered)
 			c.counts[adoptions]++
-			if known, n := c.followed[p], len(status.Objects); known != nil && n > 0 && status.Objects[n-1].Data == 0 && status.Objects[n-1].Base >= m.end {
-				known.void.from, known.void.to = status.Objects[n-1].Base, status.Objects[n-1].Next
-			}
+		}
+		if known, n := c.followed[p], len(status.Objects); known != nil && n > 0 && status.Objects[n-1].Data == 0 && status.Objects[n-1].Base >= m.end {
+			known.void.from, known.void.to = status.Objects[n-1].Base, status.Objects[n-1].Next
 		}
 		m.era, m.commit = era, -1
 	} else if era < m.era {
