@@ -60,6 +60,14 @@ type Group struct {
 	MinSessionTimeout, MaxSessionTimeout            time.Duration
 	OffsetsRetention, OffsetsRetentionCheckInterval time.Duration
 	MaxSize, OffsetMetadataMaxBytes                 int
+	Consumer                                        ConsumerGroup
+}
+
+// ConsumerGroup is the settings of groups with group.protocol=consumer.
+type ConsumerGroup struct {
+	SessionTimeout, HeartbeatInterval, AssignmentInterval time.Duration
+	MaxSize                                               int
+	Assignors                                             []string // the first is the default
 }
 
 // text returns the value of a broker key, or its default.
@@ -112,6 +120,13 @@ func newBroker(v Values) (*Broker, error) {
 			OffsetsRetentionCheckInterval: v.duration("offsets.retention.check.interval.ms"),
 			MaxSize:                       v.number("group.max.size"),
 			OffsetMetadataMaxBytes:        v.number("offset.metadata.max.bytes"),
+			Consumer: ConsumerGroup{
+				SessionTimeout:     v.duration("group.consumer.session.timeout.ms"),
+				HeartbeatInterval:  v.duration("group.consumer.heartbeat.interval.ms"),
+				AssignmentInterval: v.duration("group.consumer.assignment.interval.ms"),
+				MaxSize:            v.number("group.consumer.max.size"),
+				Assignors:          SplitList(v.text("group.consumer.assignors")),
+			},
 		},
 		Static: v,
 	}
@@ -128,6 +143,13 @@ func (b *Broker) checkLimits() error {
 	if g := b.Group; g.MinSessionTimeout > g.MaxSessionTimeout {
 		return fmt.Errorf("group.min.session.timeout.ms (%v) is above group.max.session.timeout.ms (%v): no consumer could join",
 			g.MinSessionTimeout, g.MaxSessionTimeout)
+	}
+	if g := b.Group.Consumer; g.HeartbeatInterval >= g.SessionTimeout {
+		return fmt.Errorf("group.consumer.heartbeat.interval.ms (%v) must be below group.consumer.session.timeout.ms (%v): no consumer could stay",
+			g.HeartbeatInterval, g.SessionTimeout)
+	}
+	if len(b.Group.Consumer.Assignors) == 0 {
+		return errors.New("group.consumer.assignors is empty: name uniform, range or both")
 	}
 	return Layers{Static: b.Static}.Check()
 }

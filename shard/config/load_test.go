@@ -52,7 +52,8 @@ func TestNoSettingsServeLoopbackFromData(t *testing.T) {
 	b := load(t, "")
 	same(t, "listeners", b.Listeners, []Listener{{"PLAINTEXT", "127.0.0.1", 9092, "127.0.0.1", 9092}})
 	same(t, "directories", b.LogDirs, []string{"data"})
-	same(t, "group", b.Group, Group{3 * time.Second, 6 * time.Second, 30 * time.Minute, 168 * time.Hour, 10 * time.Minute, 1<<31 - 1, 4096})
+	same(t, "group", b.Group, Group{3 * time.Second, 6 * time.Second, 30 * time.Minute, 168 * time.Hour, 10 * time.Minute, 1<<31 - 1, 4096,
+		ConsumerGroup{45 * time.Second, 5 * time.Second, time.Second, 1<<31 - 1, []string{"uniform", "range"}}})
 	same(t, "topic", *Layers{Static: b.Static}.Resolve(), Topic{
 		Delete: true, RetentionMs: 604800000, RetentionBytes: -1, SegmentBytes: 1 << 30, SegmentMs: 604800000,
 		DeleteRetentionMs: 86400000, MaxCompactionLagMs: 1<<63 - 1, MinCleanableDirtyRatio: 0.5, MinInSyncReplicas: 1,
@@ -122,6 +123,8 @@ func TestBadSettingsNameTheCause(t *testing.T) {
 		"controller.listener.names=PLAINTEXT":        "none for clients",
 		"advertised.listeners=OUT://a:1":             "not in listeners",
 		"advertised.listeners=PLAINTEXT://0.0.0.0:1": "no client can connect",
+		"group.consumer.session.timeout.ms=5000":     "no consumer could stay",
+		"group.consumer.assignors=":                  "name uniform, range or both",
 		"group.min.session.timeout.ms=9999999":       "no consumer could join",
 		"authorizer.class.name=x":                    "protection",
 		"listener.name.a.plain.sasl.jaas.config=x":   "protection",

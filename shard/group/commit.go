@@ -41,7 +41,7 @@ func (c *Coordinator) OffsetCommit(now time.Time, _ Client, req *kmsg.OffsetComm
 		reply(resp)
 		return
 	}
-	g, code := c.committer(req)
+	g, code := c.committer(req, commits)
 	accepted := commits[:0]
 	for _, s := range commits {
 		switch {
@@ -108,7 +108,7 @@ func (c *Coordinator) stage(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCommitRe
 }
 
 // committer checks that the sender may commit. With no generation anyone may, as long as the group has no members.
-func (c *Coordinator) committer(req *kmsg.OffsetCommitRequest) (*group, int16) {
+func (c *Coordinator) committer(req *kmsg.OffsetCommitRequest, commits []staged) (*group, int16) {
 	g := c.find(req.Group)
 	switch {
 	case len(req.Group) > maxString:
@@ -119,6 +119,8 @@ func (c *Coordinator) committer(req *kmsg.OffsetCommitRequest) (*group, int16) {
 		return nil, kerr.GroupIDNotFound.Code
 	case g == nil:
 		return nil, kerr.IllegalGeneration.Code
+	case g.modern != nil:
+		return g, g.modern.checkCommit(req, commits)
 	}
 	m, code := g.identifyIn(req.Generation, req.MemberID, req.InstanceID)
 	if code != 0 {

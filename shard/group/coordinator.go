@@ -1,4 +1,5 @@
-// Package group is the coordinator of the classic consumer groups that hash to one partition of __consumer_offsets.
+// Package group is the coordinator of the groups that hash to one partition of __consumer_offsets, under the classic
+// protocol or, in the files named consumer, the one in which the coordinator assigns (KIP-848).
 //
 // A Coordinator is a state machine with no I/O, goroutines or clock. One shard owns it: the shard replays the
 // partition through Load, calls Start, and from then on, after every call, appends what TakeWrites returns and arms
@@ -6,8 +7,8 @@
 // back into the coordinator. Responses are never changed after they are handed over, so any goroutine may encode
 // them. Bytes of a request are copied if they are kept.
 //
-// Membership changes in memory first and is stored when a generation settles. Offsets change only once their
-// records are durable.
+// Membership changes in memory first and is stored when a generation settles or, under the consumer protocol, before
+// any member hears of it. Offsets change only once their records are durable.
 //
 // The snapshot may be older than the partition's records, so a topic that it lacks is not taken for deleted: offsets
 // carry their topic's id, and go only when the snapshot says that this id is gone.
@@ -81,6 +82,9 @@ func (c *Coordinator) Start(now time.Time) {
 		for _, m := range g.byAge() {
 			g.keepAlive(m)
 		}
+		if g.modern != nil {
+			g.modern.resume()
+		}
 		if len(g.members) > c.cfg.MaxSize {
 			g.rebalance()
 		}
@@ -94,6 +98,11 @@ func (c *Coordinator) Start(now time.Time) {
 func (c *Coordinator) SetTopics(now time.Time, topics *meta.Snapshot) {
 	before := c.topics
 	c.now, c.topics = now, topics
+	for _, g := range c.groups {
+		if g.modern != nil {
+			g.modern.fresh = false
+		}
+	}
 	if topics.GoneCount() != before.GoneCount() {
 		c.dropOrphans()
 	}

@@ -10,8 +10,8 @@ import (
 	"millrace/wal/batch"
 )
 
-// maxTombstoneBytes keeps each batch of a large deletion well below the default limit on a batch.
-const maxTombstoneBytes = 256 << 10
+// batchBytes keeps each batch of a large write well below the default limit on a batch.
+const batchBytes = 256 << 10
 
 // Delete removes a group that has no members, with its offsets.
 func (c *Coordinator) Delete(now time.Time, groupID string, reply func(code int16)) {
@@ -21,6 +21,8 @@ func (c *Coordinator) Delete(now time.Time, groupID string, reply func(code int1
 		reply(kerr.GroupIDNotFound.Code)
 	case g.state != empty:
 		reply(kerr.NonEmptyGroup.Code)
+	case g.busy():
+		reply(kerr.CoordinatorLoadInProgress.Code)
 	default:
 		g.delete(reply)
 	}
@@ -29,6 +31,9 @@ func (c *Coordinator) Delete(now time.Time, groupID string, reply func(code int1
 func (g *group) delete(done func(code int16)) {
 	for memberID := range g.invited {
 		g.uninvite(memberID)
+	}
+	if g.modern != nil {
+		g.modern.retire()
 	}
 	emptySince := g.stateSince
 	g.enter(dead)
@@ -103,7 +108,7 @@ func (g *group) erase(slots []*slot, done func(code int16)) {
 	var failure int16
 	for len(slots) > 0 {
 		var records []batch.Record
-		for size := 0; size < maxTombstoneBytes && len(records) < len(slots); {
+		for size := 0; size < batchBytes && len(records) < len(slots); {
 			s := slots[len(records)]
 			s.writes++
 			key := g.appendOffsetKey(nil, s)

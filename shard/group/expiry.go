@@ -29,7 +29,7 @@ func (c *Coordinator) expire() {
 			kept++
 			return false
 		})
-		if kept == 0 && g.state == empty && len(g.invited) == 0 {
+		if kept == 0 && g.state == empty && len(g.invited) == 0 && !g.busy() {
 			g.delete(retryAtNextSweep)
 		} else {
 			g.erase(doomed, retryAtNextSweep)

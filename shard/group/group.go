@@ -37,6 +37,7 @@ type group struct {
 	c       *Coordinator
 	id      string
 	offsets map[string]*topicOffsets // by topic name
+	modern  *consumerGroup           // set while the group is under the consumer protocol
 
 	state        state
 	stateSince   int64  // Unix milliseconds, or noTime
@@ -112,6 +113,7 @@ func newGroup(c *Coordinator, groupID string) *group {
 // reset forgets all but the offsets. No timer of the group may be set.
 func (g *group) reset() {
 	g.enter(empty)
+	g.modern = nil
 	g.generation, g.protocolType, g.protocol, g.subscribed, g.leader = 0, "", "", nil, nil
 	g.members, g.instances = map[string]*member{}, map[string]*member{}
 	g.invited, g.support = map[string]*clock.Timer{}, map[string]int{}

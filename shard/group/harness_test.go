@@ -58,6 +58,7 @@ func (h *harness) restart() {
 	h.c = New(config.Group{
 		InitialRebalanceDelay: initialDelay, MinSessionTimeout: time.Second, MaxSessionTimeout: time.Minute,
 		OffsetsRetention: retention, OffsetsRetentionCheckInterval: sweepEvery, MaxSize: 3, OffsetMetadataMaxBytes: 8,
+		Consumer: config.ConsumerGroup{SessionTimeout: sessionTime, AssignmentInterval: time.Second, MaxSize: 4, Assignors: []string{"uniform", "range"}},
 	}, rand.New(rand.NewPCG(1, uint64(len(h.log)))), h.topics)
 	for _, r := range h.log {
 		key, value := bytes.Clone(r.Key), bytes.Clone(r.Value)

@@ -13,8 +13,8 @@ import (
 // describeKnowsGroupNotFound is the first DescribeGroups version in which a missing group is an error.
 const describeKnowsGroupNotFound = 6
 
-// groupType is how ListGroups tells these groups from those of the newer protocols.
-const groupType = "classic"
+// classicType and consumerType are how ListGroups tells the protocols apart.
+const classicType = "classic"
 
 // OffsetFetch returns a group's durable offsets: all of them if req.Topics is nil.
 func (c *Coordinator) OffsetFetch(version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
@@ -22,6 +22,11 @@ func (c *Coordinator) OffsetFetch(version int16, req kmsg.OffsetFetchRequestGrou
 	g := c.groups[req.Group]
 	if g == nil {
 		g = &group{c: c}
+	}
+	if g.modern != nil {
+		if resp.ErrorCode = g.modern.checkFetch(req); resp.ErrorCode != 0 {
+			return resp
+		}
 	}
 	if req.Topics == nil {
 		resp.Topics = g.fetchAll()
@@ -64,9 +69,9 @@ func (c *Coordinator) Describe(version int16, groupID string) kmsg.DescribeGroup
 	resp := kmsg.NewDescribeGroupsResponseGroup()
 	resp.Group, resp.State = groupID, string(dead)
 	g := c.find(groupID)
-	if g == nil {
+	if g == nil || g.modern != nil {
 		if version >= describeKnowsGroupNotFound {
-			resp.ErrorCode, resp.ErrorMessage = kerr.GroupIDNotFound.Code, new("Group "+groupID+" not found.")
+			resp.ErrorCode, resp.ErrorMessage = kerr.GroupIDNotFound.Code, c.notFound(groupID, classicType)
 		}
 		return resp
 	}
@@ -88,18 +93,20 @@ func (c *Coordinator) Describe(version int16, groupID string) kmsg.DescribeGroup
 
 // List returns the groups that pass the request's filters, by id.
 func (c *Coordinator) List(req *kmsg.ListGroupsRequest) []kmsg.ListGroupsResponseGroup {
-	if !passes(req.TypesFilter, groupType) {
-		return nil
-	}
+	types := map[string]bool{classicType: passes(req.TypesFilter, classicType), consumerType: passes(req.TypesFilter, consumerType)}
 	wanted := map[state]bool{}
-	for _, s := range []state{empty, preparing, completing, stable} {
+	for _, s := range []state{empty, preparing, completing, stable, assigning, reconciling} {
 		wanted[s] = passes(req.StatesFilter, string(s))
 	}
 	var listed []kmsg.ListGroupsResponseGroup
 	for _, g := range c.sortedGroups() {
-		if wanted[g.state] {
+		groupType, status := classicType, g.state
+		if g.modern != nil {
+			groupType, status = consumerType, g.modern.status()
+		}
+		if types[groupType] && wanted[status] {
 			listed = append(listed, kmsg.ListGroupsResponseGroup{
-				Group: g.id, ProtocolType: g.protocolType, GroupState: string(g.state), GroupType: groupType,
+				Group: g.id, ProtocolType: g.protocolType, GroupState: string(status), GroupType: groupType,
 			})
 		}
 	}

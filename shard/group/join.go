@@ -105,7 +105,14 @@ func joinError(memberID string, code int16) *kmsg.JoinGroupResponse {
 }
 
 func (g *group) join(j joiner) {
+	if g.modern != nil && !g.busy() {
+		g.modern.retire()
+	}
 	switch {
+	case g.modern != nil && g.state == empty:
+		j.refuse(kerr.CoordinatorLoadInProgress.Code)
+	case g.modern != nil:
+		j.refuse(kerr.InconsistentGroupProtocol.Code)
 	case !g.hasRoomFor(j.MemberID):
 		g.uninvite(j.MemberID)
 		if m := g.members[j.MemberID]; m != nil {

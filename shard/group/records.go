@@ -71,11 +71,14 @@ func (g *group) store(assignments map[*member][]byte, done func(code int16)) {
 // Load replays one record of the partition. A nil value is a tombstone. Neither slice is kept.
 func (c *Coordinator) Load(key, value []byte) error {
 	kind, version := (&kbin.Reader{Src: key}).Int16(), (&kbin.Reader{Src: value}).Int16()
-	if kind < 0 || kind > groupKeyVersion || version < 0 || version > newestKnownValueVersion {
+	modern := version == 0 && (kind == epochKey || kind >= profileKey && kind <= progressKey)
+	if !modern && (kind < 0 || kind > groupKeyVersion || version < 0 || version > newestKnownValueVersion) {
 		return fmt.Errorf("group record with key version %d and value version %d is unknown: run the release that wrote it", kind, version)
 	}
 	load := c.loadOffset
-	if kind == groupKeyVersion {
+	if modern {
+		load = c.loadConsumers
+	} else if kind == groupKeyVersion {
 		load = c.loadGroup
 	}
 	if err := load(key, value); err != nil {
@@ -124,6 +127,9 @@ func (c *Coordinator) loadGroup(rawKey, rawValue []byte) error {
 		return err
 	}
 	g := c.findOrCreate(key.Group)
+	if rawValue == nil && g.modern != nil {
+		return nil // of the classic group that it took over
+	}
 	g.reset()
 	if rawValue == nil {
 		if len(g.offsets) == 0 {

@@ -61,6 +61,13 @@ func (c *Coordinator) LeaveGroup(now time.Time, _ Client, req *kmsg.LeaveGroupRe
 	if req.Version < leaveListsMembers {
 		resp.ErrorCode, resp.Members = resp.Members[0].ErrorCode, nil
 	}
+	if changed && g.modern != nil {
+		g.modern.save(func(code int16) {
+			resp.ErrorCode = code
+			reply(resp)
+		})
+		return
+	}
 	queued := len(c.writes)
 	if changed && g.state != empty {
 		g.rebalance()
@@ -80,6 +87,9 @@ func (c *Coordinator) LeaveGroup(now time.Time, _ Client, req *kmsg.LeaveGroupRe
 }
 
 func (g *group) leave(l kmsg.LeaveGroupRequestMember) int16 {
+	if g.modern != nil {
+		return g.modern.dismiss(l)
+	}
 	if g.uninvite(l.MemberID) {
 		return 0
 	}

@@ -62,6 +62,8 @@ func newTable() *table {
 		kmsg.OffsetDelete:            {0, 0, largeRequest, serve(offsetDelete)},
 		kmsg.DescribeQuorum:          {0, 2, largeRequest, serve(describeQuorum)},
 		kmsg.DescribeCluster:         {0, 2, smallRequest, serve(describeCluster)},
+		kmsg.ConsumerGroupHeartbeat:  {0, 1, mediumRequest, serve(consumerGroupHeartbeat)},
+		kmsg.ConsumerGroupDescribe:   {0, 1, mediumRequest, serve(consumerGroupDescribe)},
 		kmsg.ListConfigResources:     {0, 1, smallRequest, describe(controller.ListConfigResources)},
 	}
 }

@@ -40,6 +40,27 @@ func describeGroups(c *call, req *kmsg.DescribeGroupsRequest) {
 	all.Done()
 }
 
+// consumerGroupDescribe serves versions 0 and 1.
+func consumerGroupDescribe(c *call, req *kmsg.ConsumerGroupDescribeRequest) {
+	names := slices.DeleteFunc(req.Groups, seen[string]{}.again)
+	resp := &kmsg.ConsumerGroupDescribeResponse{Groups: make([]kmsg.ConsumerGroupDescribeResponseGroup, len(names))}
+	all := shard.NewJoin(func() { c.reply(resp) })
+	for i, name := range names {
+		answer, finished := &resp.Groups[i], all.Add()
+		answer.Default()
+		c.coordinate(name, func(g *group.Coordinator, _ time.Time, finish func()) {
+			if *answer = g.DescribeConsumers(name); req.IncludeAuthorizedOperations && answer.ErrorCode == 0 {
+				answer.AuthorizedOperations = groupOperations
+			}
+			finish()
+		}, func(code int16) {
+			answer.Group, answer.ErrorCode = name, cmp.Or(code, answer.ErrorCode)
+			finished()
+		})
+	}
+	all.Done()
+}
+
 // deleteGroups serves versions 0 to 3.
 func deleteGroups(c *call, req *kmsg.DeleteGroupsRequest) {
 	names := slices.Compact(slices.Sorted(slices.Values(req.Groups)))

@@ -62,6 +62,13 @@ func heartbeat(c *call, req *kmsg.HeartbeatRequest) {
 	})
 }
 
+// consumerGroupHeartbeat serves versions 0 and 1.
+func consumerGroupHeartbeat(c *call, req *kmsg.ConsumerGroupHeartbeatRequest) {
+	forward(c, req.Group, req, (*group.Coordinator).ConsumerHeartbeat, func(code int16) *kmsg.ConsumerGroupHeartbeatResponse {
+		return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: code}
+	})
+}
+
 // leaveGroup serves versions 0 to 5.
 func leaveGroup(c *call, req *kmsg.LeaveGroupRequest) {
 	forward(c, req.Group, req, (*group.Coordinator).LeaveGroup, func(code int16) *kmsg.LeaveGroupResponse {
