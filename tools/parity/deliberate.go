@@ -35,7 +35,7 @@ var deliberateDifferences = []deliberate{
 	{name: "Every partition has a quorum", where: `^replicas/quorum: a topic: DescribeQuorum\.(Topics\[~t\]\.Partitions\[0\]\.|Nodes\[0\]$)`},
 	{name: "Every partition has a quorum", where: `^replicas/quorum: the controller's log: .*\.UnknownTags\[10000\]$`},
 	{name: "The controller's log can be recovered", where: `^replicas/elect: the controller's log: .*\.ErrorCode$`, millrace: `^ELECTION_NOT_NEEDED$`},
-	{name: "Our own config keys", where: `\.Configs\[((log\.)?compression\.verify|admin\.listener|log\.scrub\.interval\.ms|memory\.bytes|peer\.port|shards)\]$`, millrace: `^present$`},
+	{name: "Our own config keys", where: `\.Configs\[((log\.)?compression\.verify|admin\.listener|log\.scrub\.interval\.ms|memory\.bytes|peer\.port|shards|tiered\.[a-z0-9.]+)\]$`, millrace: `^present$`},
 	{name: "Our own defaults", where: `^configs/describe-broker: all keys: .*\.Configs\[(log\.dir|socket\.(send|receive)\.buffer\.bytes)\]\.Value$`, millrace: `^"(\./data|-1)"$`},
 	{name: "Our own defaults", where: `^configs/describe-broker: some keys: .*\.ConfigSynonyms(\[node\.id\]'|\[listeners\]'\.Value)$`},
 	{name: "Most broker keys are read-only", where: `^configs/describe-broker: (some|all) keys: .*\.ReadOnly$`, millrace: `^true$`},

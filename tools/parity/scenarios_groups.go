@@ -21,6 +21,7 @@ var groupScenarios = []scenario{
 	{name: "groups/session-timeout", run: sessionTimeout},
 	{name: "groups/rebalance-timeout", run: rebalanceTimeout},
 	{name: "groups/sync-timeout", run: syncTimeout},
+	{name: "groups/consumer-wrong", apis: of(kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe), run: beatWrongly},
 	{name: "groups/list", apis: of(kmsg.ListGroups), run: listGroups},
 	{name: "groups/delete", apis: of(kmsg.DeleteGroups), run: deleteGroups},
 }
