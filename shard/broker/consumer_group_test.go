@@ -41,6 +41,7 @@ func TestConsumerProtocolGroupKeepsItsMembersThroughAFailover(t *testing.T) {
 	before, _ := first.GroupMetadata()
 	o.Leader(meta.OffsetsTopic, 3).Stop()
 	o.Leader(meta.OffsetsTopic, 2)
+	admin = o.admin() // the first would go on asking the stopped node to describe the group
 	join()
 	shared(3)
 	committed, err := admin.FetchOffsets(o.ctx, "crew")
