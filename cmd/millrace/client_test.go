@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"millrace/shard/broker/brokertest"
 )
 
@@ -215,4 +217,22 @@ func TestMistakesAreCaughtBeforeConnecting(t *testing.T) {
 	} {
 		term.fails("", line, want)
 	}
+}
+
+func TestGroupOfTheConsumerProtocolIsDescribed(t *testing.T) {
+	term := newTerminal(t)
+	term.run("topic create work")
+	term.feed("a\nb\nc\n", "produce work")
+	member, err := kgo.NewClient(kgo.SeedBrokers(term.addr), kgo.ConsumerGroup("crew"), kgo.ConsumeTopics("work"), kgo.ServerSideBalancer(), kgo.DisableAutoCommit())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer member.Close()
+	ctx := brokertest.Context(t)
+	if err := member.CommitRecords(ctx, member.PollRecords(ctx, 1).Records()...); err != nil {
+		t.Fatal(err)
+	}
+	memberID, _ := member.GroupMetadata()
+	term.shows("group describe crew", "members 1, lag 2")
+	term.shows("group describe crew", "work 0 1 3 2 "+memberID)
 }

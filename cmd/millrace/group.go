@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 func newGroup() *cobra.Command {
@@ -46,21 +45,17 @@ func newGroupDescribe(c *cluster) *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}, func(a admin, out io.Writer, args []string) error {
 		name := args[0]
-		var group kadm.DescribedGroupLag
-		err := a.awaitCoordinator(func() error {
-			groups, err := a.Lag(a.ctx, name)
-			group = groups[name]
-			return cmp.Or(err, group.Error())
+		var group groupLag
+		err := a.awaitCoordinator(func() (err error) {
+			group, err = a.groupLag(name)
+			return err
 		})
-		if group.State == "Dead" { // how older versions of DescribeGroups say it
-			err = kerr.GroupIDNotFound
-		}
 		if err := explain("group", name, err, ""); err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "group %s: state %s, members %d, lag %d\n", name, group.State, len(group.Members), group.Lag.Total())
+		fmt.Fprintf(out, "group %s: state %s, members %d, lag %d\n", name, group.state, group.members, group.total())
 		table := newTable(out, "TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER")
-		for _, p := range group.Lag.Sorted() {
+		for _, p := range group.partitions {
 			member := "-"
 			if p.Member != nil {
 				member = p.Member.MemberID + " " + p.Member.ClientHost
