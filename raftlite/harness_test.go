@@ -43,14 +43,15 @@ type image struct {
 
 type replica struct {
 	Group
-	c         *cluster
-	outline   Outline
-	hard      HardState
-	values    []uint32
-	disk      image
-	unflushed []image
-	rewrite   bool
-	slow      bool
+	c          *cluster
+	outline    Outline
+	hard       HardState
+	values     []uint32
+	disk       image
+	unflushed  []image
+	rewrite    bool
+	slow       bool
+	unreadable bool
 }
 
 func newCluster(t testing.TB, seed uint64, size int) *cluster {
@@ -128,6 +129,9 @@ func (r *replica) Send(to id.Node, m *Message) {
 }
 
 func (r *replica) SendBatches(to id.Node, m *Message, from, limit id.Offset) id.Offset {
+	if r.unreadable {
+		return from
+	}
 	limit = min(limit, from+2)
 	for _, v := range r.values[from:limit] {
 		m.Payload = binary.BigEndian.AppendUint32(m.Payload, v)

@@ -315,6 +315,9 @@ func (g *Group) copyTo(f *follower) {
 }
 
 func (g *Group) tickLeader() {
+	if g.unserved++; !g.damaged || g.commit > g.recent || g.commit == g.log.last.Index {
+		g.unserved = 0
+	}
 	g.recent, g.tell, g.restless = g.commit, g.commit, false
 	floor := min(g.commit, g.durable)
 	for i := range g.followers {
@@ -326,10 +329,8 @@ func (g *Group) tickLeader() {
 	g.tickTransfer()
 	g.reconcile()
 	// What its followers lack may be just what it cannot read, and they can elect one of themselves.
-	if g.damaged && g.commit < g.termStart {
-		if g.unserved++; g.unserved > silentTicks {
-			g.stepDown()
-		}
+	if g.unserved > silentTicks {
+		g.stepDown()
 	}
 }
 

@@ -147,6 +147,15 @@ func TestDamagedFollowerIsRefilledOnlyWhenItCanBeSpared(t *testing.T) {
 	}
 }
 
+func TestDamagedLeaderThatCannotCommitStepsDown(t *testing.T) {
+	c := started(t, 3)
+	c.replicas[0].unreadable = true
+	c.replicas[0].propose()
+	c.replicas[0].Damage()
+	c.run(silentTicks + 10)
+	c.mustServe(1)
+}
+
 func TestHandOverCommitsEverythingFirst(t *testing.T) {
 	c := started(t, 3)
 	old := c.replicas[0]

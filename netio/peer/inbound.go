@@ -67,10 +67,10 @@ func (in *Inbound) welcome(frame []byte) error {
 		}
 	}
 	if err != nil {
-		in.greet(0)
+		in.greet(0, false)
 		return err
 	}
-	in.greet(m.Self.Window)
+	in.greet(m.Self.Window, false)
 	in.Peer, in.Open = h, true
 	m.handler.InboundChanged(in)
 	return nil

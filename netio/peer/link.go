@@ -61,7 +61,7 @@ func (l *Link) Dial() {
 		case l.dropped || m.suspended:
 			socket.Close()
 		case l.open(socket, l):
-			l.greet(0)
+			l.greet(0, l.Node == id.NoNode)
 		}
 	})
 }

@@ -166,9 +166,9 @@ func (e *end) listen() (open bool) {
 	return e.conn != nil
 }
 
-func (e *end) greet(window int64) {
+func (e *end) greet(window int64, asking bool) {
 	h := e.mesh.Self
-	h.Window = window
+	h.Window, h.Asking = window, asking
 	text, err := json.Marshal(&h)
 	if err != nil {
 		panic(fmt.Sprintf("peer: encoding a hello: %v", err))
@@ -185,12 +185,12 @@ func readHello(frame []byte) (*Hello, error) {
 	return h, nil
 }
 
-// judge returns why a connection with a node cannot go on. It is io.EOF if one of the two has no cluster yet.
+// judge returns why a connection with a node cannot go on. It is io.EOF if the greeting was all that it was for.
 func (m *Mesh) judge(h *Hello) error {
 	switch none := (id.UUID{}); {
 	case h.Node == m.Self.Node && h.Boot != m.Self.Boot:
 		return fmt.Errorf("it also has node.id %d; give each node its own", h.Node)
-	case h.Cluster == none || m.Self.Cluster == none || h.Node == m.Self.Node:
+	case h.Cluster == none || m.Self.Cluster == none || h.Node == m.Self.Node || h.Asking:
 		return io.EOF
 	case h.Cluster != m.Self.Cluster:
 		return fmt.Errorf("node %d is of cluster %s, and this node of %s; correct controller.quorum.voters, or empty the log.dirs of the one that should join the other",

@@ -187,6 +187,14 @@ func TestStrangersAreRefused(t *testing.T) {
 	}
 }
 
+func TestAskingASeedLeavesTheLinkToItAlone(t *testing.T) {
+	w, to, from, l := linked(t)
+	from.Connect(id.NoNode, "")
+	if w.carry(false); from.welcomes != 2 || l.Peer == nil || len(to.inbound) != 1 {
+		t.Fatalf("%d welcomes, link %v, %d inbound changes", from.welcomes, l.Peer, len(to.inbound))
+	}
+}
+
 func FuzzInbound(f *testing.F) {
 	f.Add(encode(nil, Raft, id.Partition{}, &raftlite.Message{Kind: raftlite.Vote, Term: 3}, 0))
 	f.Add(closeFrame(append(openFrame(nil, typeBeat), 2), 0))

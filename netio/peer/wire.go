@@ -60,6 +60,8 @@ type Hello struct {
 	Voters  map[id.Node]string `json:"voters"`
 	// Window is how many bytes of entries may be on their way to the sender over this connection.
 	Window int64 `json:"window"`
+	// Asking means that the dialer wants only the answer. It may have a link to this node already, which must stay.
+	Asking bool `json:"asking,omitempty"`
 }
 
 // Envelope is a message about a partition.
