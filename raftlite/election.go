@@ -88,7 +88,7 @@ func (g *Group) enter(h HardState) {
 }
 
 func (g *Group) loseLeader(ticks int) {
-	g.leader, g.attempts, g.refilling = id.NoNode, 0, false
+	g.former, g.leader, g.attempts, g.refilling = g.leader, id.NoNode, 0, false
 	r := g.refused
 	if g.refused = nil; r == nil {
 		g.await(ticks)

@@ -110,6 +110,7 @@ type Group struct {
 
 	role   role
 	leader id.Node
+	former id.Node // the last leader that it lost
 	election
 	followerState
 	*leadership // nil unless leading
@@ -129,7 +130,7 @@ func (p Placement) all() []id.Node { return slices.Concat(p.Voters, p.Learners) 
 
 // New returns a follower whose storage is all durable. It starts no election until it is placed.
 func New(c *Config, fx Effects, log *Outline, hard HardState) Group {
-	return Group{Config: c, fx: fx, log: log, hard: hard, saved: hard, commit: log.commit, durable: log.last.Index, leader: id.NoNode}
+	return Group{Config: c, fx: fx, log: log, hard: hard, saved: hard, commit: log.commit, durable: log.last.Index, leader: id.NoNode, former: id.NoNode}
 }
 
 // Place says where the group should be, at first and when that changes.
@@ -157,6 +158,9 @@ func (g *Group) PeerChanged(node id.Node) {
 		g.followerChanged(node)
 	case g.leader == node:
 		g.loseLeader(prompt)
+	case g.leader == id.NoNode && g.role == following && g.former == node && g.hard.Term == g.log.last.Term && !g.linked(node):
+		// A leader that is being cut off may get its resignation out first, and then no other is about to try.
+		g.await(prompt)
 	case g.leader == id.NoNode && (g.timer == 0 || g.timer > g.delay(polite)):
 		g.attempts = 0
 		g.await(polite)
@@ -294,6 +298,11 @@ func (g *Group) live(m id.Member) bool {
 	}
 	now, live := g.fx.Peer(m.Node)
 	return live && now == m
+}
+
+func (g *Group) linked(node id.Node) bool {
+	_, live := g.fx.Peer(node)
+	return live
 }
 
 func (g *Group) quorumLive() bool { return g.log.Members().majority(g.live) }

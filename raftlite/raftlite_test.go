@@ -39,6 +39,16 @@ func TestLossOfTheLeaderElectsTheNextWithNoTick(t *testing.T) {
 	c.mustServe(1)
 }
 
+func TestResignationBeforeTheLossDelaysNoElection(t *testing.T) {
+	c := started(t, 3)
+	for _, r := range c.replicas[1:] {
+		r.Step(c.founders[0], &Message{Kind: Resign})
+	}
+	c.connect(0, false)
+	c.drain()
+	c.mustServe(1)
+}
+
 func TestVoterThatIsBehindGivesWayAtOnce(t *testing.T) {
 	c := started(t, 3)
 	c.link(0, 1, false)
