@@ -166,8 +166,9 @@ func (p *partition) read(from id.Offset, data []byte, visit func(batch.Record)) 
 	for b := range batch.Split(data) {
 		s := p.sent[batchID{b.Producer(), b.BaseSequence()}]
 		require(b.Intact(), errLost, "%s: the batch at offset %d fails its checksum", p, from)
-		if b.Count() == 0 && b.Producer() < 0 && p.overVoid(b.BaseOffset()) >= b.NextOffset() {
-			used += len(b) // it only takes the reader over offsets that a forced recovery gave up
+		if b.Count() == 0 && b.Producer() < 0 && b.NextOffset() == p.void.to && (from >= p.void.from || p.topic.policy == compacted) {
+			// It only takes the reader over offsets that a forced recovery gave up, and any that compaction removed before them.
+			from, used = b.NextOffset(), used+len(b)
 			continue
 		}
 		require(s != nil && b.NextOffset()-b.BaseOffset() == id.Offset(len(s.records)), errWrong, "%s: nobody sent the batch of offsets %d to %d", p, b.BaseOffset(), b.LastOffset())
